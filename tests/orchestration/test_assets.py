@@ -1,4 +1,5 @@
 import gzip
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -124,16 +125,14 @@ def rewritten(rows, old, new):
     rows.runs = rows.runs.set_column(rows.runs.schema.get_field_index("manifest"), "manifest", manifests)
 
 
-def without_its_protocol(rows):
-    rows.shared_resources = rows.shared_resources.filter(
-        pc.not_equal(rows.shared_resources["kind"], "BenchmarkProtocol")
-    )
+def without(kind, rows):
+    rows.shared_resources = rows.shared_resources.filter(pc.not_equal(rows.shared_resources["kind"], kind))
 
 
 HARMS = {
     "schema": lambda rows: rewritten(rows, '"name":"', '"name":"K'),
     "digests": lambda rows: rewritten(rows, '"samples":100', '"samples":99'),
-    "references": without_its_protocol,
+    "references": lambda rows: without("BenchmarkProtocol", rows),
     "counts": lambda rows: setattr(rows, "rejects", rows.rejects[:0]),
 }
 
@@ -168,6 +167,37 @@ def test_a_sources_checks_read_the_store_and_fail_until_it_is_mended(dagster, le
         ledger.ingest(ledger.write("lab/baseline_time_torch.json", baseline()), bundles=False)
     for _ in range(2):
         assert list(failed_checks(dagster.materialize("local_files"))) == [f"local_files.{check}"]
+
+
+def test_a_missing_resource_that_only_other_resources_refer_to_fails_the_check(dagster, ledger, monkeypatch):
+    """A workload and an implementation name their operation. A run does not."""
+    with monkeypatch.context() as patch:
+        make_faulty(patch, lambda rows: without("OperationSpec", rows))
+        ledger.ingest(ledger.write("lab/baseline_time_torch.json", baseline(1)), bundles=False)
+    (workload,) = ledger.table("resources").filter(kind="WorkloadCase")["manifest"]
+    operation = json.loads(workload)["spec"]["operationSpecDigest"]
+    assert failed_checks(dagster.materialize("local_files")) == {
+        "local_files.references": f"the resource {operation} is referred to, but missing"
+    }
+
+
+def test_a_stored_resource_that_refers_to_a_missing_one_fails_the_check(dagster, ledger, monkeypatch):
+    """Every resource that the runs themselves refer to is there."""
+    missing = "sha256:" + "0" * 64
+
+    def with_unknown_operation(rows):
+        resources = rows.shared_resources
+        manifests = pc.replace_substring_regex(
+            resources["manifest"], r'("operationSpecDigest":")[^"]+', rf"\1{missing}"
+        )
+        place = resources.schema.get_field_index("manifest")
+        rows.shared_resources = resources.set_column(place, "manifest", manifests)
+
+    with monkeypatch.context() as patch:
+        make_faulty(patch, with_unknown_operation)
+        ledger.ingest(ledger.write("lab/baseline_time_torch.json", baseline()), bundles=False)
+    faults = failed_checks(dagster.materialize("local_files"))
+    assert faults["local_files.references"] == f"the resource {missing} is referred to, but missing"
 
 
 def test_the_checks_cover_every_run_that_was_added_and_no_run_twice(dagster, ledger):
