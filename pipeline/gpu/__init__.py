@@ -1,1 +1,1 @@
-"""Measures on a GPU and writes capture files. Needs PyTorch alone, and CuPy and NVML where present."""
+"""Measures on a GPU and writes capture files. Needs only PyTorch, and uses CuPy and NVML if installed."""

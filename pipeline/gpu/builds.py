@@ -1,4 +1,4 @@
-"""Builds candidates' C++ and CUDA extensions ahead of their turn, on every core."""
+"""Builds the candidates' C++ and CUDA extensions in parallel, before they are measured."""
 
 import hashlib
 import os
@@ -13,20 +13,20 @@ from pipeline.gpu.jobs import Job, Json
 from pipeline.gpu.processes import CAN_PAUSE, Child
 
 _BUILDS_AN_EXTENSION = re.compile(r"\bcpp_extension\b")
-# nvcc and the C++ compiler together, on PyTorch's headers.
+# The peak memory of nvcc and the C++ compiler together, when they compile PyTorch's headers.
 _BYTES_PER_BUILD = 5 * 2**30
 _POLL_SECONDS = 0.25
 
 
 class Builds:
-    """Begins at once, in the order of `jobs`. What is not built here is built when the candidate loads."""
+    """Starts building at once, in the order of `jobs`. A candidate that is skipped builds when it loads."""
 
     def __init__(self, jobs: list[Job], environment: Json, timeout: float) -> None:
         self._environment = environment
         self._timeout = timeout
         self._changed = threading.Condition()
         self._running: set[Child] = set()
-        self._pausers: set[object] = set()
+        self._paused_by: set[object] = set()
         self._closed = False
         self._pool = ThreadPoolExecutor(_builds_at_once() if CAN_PAUSE else 1)
         self._builds: dict[str, Future[Json | None]] = {}
@@ -36,7 +36,7 @@ class Builds:
                 self._builds[source.digest] = self._pool.submit(self._build, job)
 
     def variables(self, job: Job) -> dict[str, str]:
-        """The environment variables under which the job's candidate is built, and later finds its build."""
+        """The environment variables that give the job's candidate its own cached build folder."""
         variables = {}
         if capability := self._environment.get("compute_capability"):
             variables["TORCH_CUDA_ARCH_LIST"] = os.environ.get("TORCH_CUDA_ARCH_LIST") or f"{capability}+PTX"
@@ -50,12 +50,12 @@ class Builds:
         build = self._builds.get(source.digest) if source else None
         return build.result() if build else None
 
-    def pause(self, pauser: object, paused: bool) -> None:
-        """No compiler runs while any pauser wants quiet."""
+    def pause(self, worker: object, paused: bool) -> None:
+        """Stop or resume the compilers for one worker. They stay stopped while any worker asks for it."""
         with self._changed:
-            before = bool(self._pausers)
-            self._pausers = self._pausers | {pauser} if paused else self._pausers - {pauser}
-            if bool(self._pausers) != before:
+            before = bool(self._paused_by)
+            self._paused_by = self._paused_by | {worker} if paused else self._paused_by - {worker}
+            if bool(self._paused_by) != before:
                 for child in self._running:
                     child.pause_descendants(not before)
                 self._changed.notify_all()
@@ -70,11 +70,11 @@ class Builds:
 
     def _build(self, job: Job) -> Json | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or not self._pausers)
+            self._changed.wait_for(lambda: self._closed or not self._paused_by)
             if self._closed:
                 return None
             child = Child("pipeline.gpu.device.builder", job, self.variables(job))
-            # Its first message says that the process which builds exists, and so can be paused.
+            # Wait until the building process exists, or `pause` could miss it.
             with suppress(EOFError, OSError):
                 child.connection.recv()
             self._running.add(child)
@@ -91,7 +91,7 @@ class Builds:
     def _outcome(self, child: Child) -> Json | None:
         seconds = 0.0
         while not child.connection.poll(_POLL_SECONDS):
-            seconds += 0 if self._pausers else _POLL_SECONDS
+            seconds += 0 if self._paused_by else _POLL_SECONDS
             if seconds > self._timeout:
                 return timed_out(self._timeout)
         return failed("compile_error", child.connection.recv_bytes().decode(errors="replace"))

@@ -1,6 +1,6 @@
-"""The capture file, which schemas/capture.schema.json describes. It is whole after every result.
+"""Reads and writes capture files (schemas/capture.schema.json). The file is saved after every result.
 
-An audit is kept in the same way, under a format of its own: it has no timings, and is not ingested.
+An audit is written in the same way under another format name. It has no timings, and is not ingested.
 """
 
 import json
@@ -35,7 +35,7 @@ class Capture:
 
     @classmethod
     def open(cls, path: Path, heading: Json) -> Self:
-        """Continue the capture at `path`, or begin one. `heading` holds for every result in it."""
+        """Resume the capture at `path`, or start one. `heading` has the fields that all results share."""
         if path.exists():
             document = load(path)
             _require_same(path, document, heading)
@@ -48,7 +48,7 @@ class Capture:
         return capture
 
     def holds(self, job: Job) -> bool:
-        """Whether this very job was measured: an edited source file makes it another job."""
+        """Whether this job was already measured. Editing a source file makes it a new job."""
         return any(job.subject.items() <= result.items() for result in self._document["results"])
 
     def add(self, job: Job, outcomes: list[Json]) -> list[Json]:
@@ -87,7 +87,7 @@ def _require_same(path: Path, document: Json, heading: Json) -> None:
 
 
 def _text(document: Json) -> str:
-    """JSON with one result a line: indenting every sample would treble the size."""
+    """JSON with one result per line. Indenting every sample would triple the file's size."""
     fields = [f'"{key}": {json.dumps(value)}' for key, value in document.items() if key != "results"]
     results = [json.dumps(result, separators=(",", ":"), allow_nan=False) for result in document["results"]]
     return "{\n" + ",\n".join(fields) + ',\n"results": [\n' + ",\n".join(results) + "\n]\n}\n"

@@ -65,7 +65,7 @@ def measure(arguments: argparse.Namespace) -> Path:
         run_suite(plan, devices, heading, path, arguments.timeout)
     except KeyboardInterrupt:
         if path.exists():
-            print(f"\nInterrupted. To go on, add: --output {path} --resume", file=sys.stderr)
+            print(f"\nInterrupted. To continue, add: --output {path} --resume", file=sys.stderr)
         raise
     print(f"Wrote {path}", file=sys.stderr)
     return path
@@ -86,13 +86,13 @@ def _capture_path(arguments: argparse.Namespace) -> Path:
     path: Path | None = arguments.output
     if path is None:
         if arguments.resume:
-            raise UsageError("--resume needs the capture to go on with. Name it with --output.")
+            raise UsageError("--resume needs a capture to continue. Name it with --output.")
         folder = _AUDITS if arguments.benchmark == "audit" else _CAPTURES
         return folder / f"{arguments.benchmark}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.json"
     if path.is_dir():
         raise UsageError(f"{path}: is a folder. Give --output the name of a file.")
     if path.exists() and not arguments.resume:
-        raise UsageError(f"{path}: exists. Add --resume to go on with it, or name another --output.")
+        raise UsageError(f"{path}: exists. Add --resume to continue it, or name another --output.")
     return path
 
 
@@ -110,7 +110,7 @@ def _devices(text: str) -> str:
 def _add_shared_arguments(parser: argparse.ArgumentParser, folder: Path) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--device", type=_devices, default="cuda", help="cuda (default), cuda:N, cuda:0,cuda:1,… or cpu")
-    add("--timeout", type=positive_number, default=600, metavar="S", help="seconds a run (default 600)")
+    add("--timeout", type=positive_number, default=600, metavar="S", help="seconds per run (default 600)")
     add("-o", "--output", type=Path, metavar="FILE", help=f"the results (default: a new file in {folder})")
     add("--resume", action="store_true", help="measure only what --output lacks")
     add("--strict", action="store_true", help="exit 1 if any run failed, or an audit finds a weak problem")

@@ -11,7 +11,7 @@ CANDIDATE_CRASHED = "The candidate's process ended."
 OTHER_STREAM = "It leaves work on another stream or thread, where the timer does not see it."
 EXTENSION_BUILD = "Error building extension"
 
-_MOST_CHARACTERS = 2000
+_MAX_CHARACTERS = 2000
 _COMPILERS = ("torch._dynamo", "torch._inductor", "triton.compiler", "cupy.cuda.compiler")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED", re.IGNORECASE)
 # PyTorch ends these errors with the same lines of general advice every time.
@@ -20,7 +20,7 @@ _FOLDERS = re.compile(r"(?<![\w./)\]])(?:/|[A-Za-z]:\\)(?:[\w.+@~-]+[/\\])+")
 
 
 class RunFailed(Exception):
-    """A measurement ended in `status`. `evidence` holds further fields of its result."""
+    """A measurement failed with `status`. `evidence` holds more fields for its result."""
 
     def __init__(self, status: str, message: str, **evidence: Json) -> None:
         super().__init__(message)
@@ -29,36 +29,36 @@ class RunFailed(Exception):
 
 
 def failed(status: str, message: str) -> Json:
-    """The outcome of a failed run. Captures are shared, so paths lose their folders."""
+    """The outcome of a failed run. Folders are removed from paths, because users share captures."""
     message = _FOLDERS.sub("", _ADVICE.sub("", message)).strip()
-    if len(message) > _MOST_CHARACTERS:
-        half = _MOST_CHARACTERS // 2 - 2
+    if len(message) > _MAX_CHARACTERS:
+        half = _MAX_CHARACTERS // 2 - 2
         message = f"{message[:half]} … {message[-half:]}"
     return {"status": status, "error": message}
 
 
 def timed_out(seconds: float) -> Json:
-    return failed("timeout", f"No result in {seconds:g} s. --timeout allows longer.")
+    return failed("timeout", f"No result in {seconds:g} s. Raise --timeout to wait longer.")
 
 
 def outcome_of(error: BaseException) -> Json:
     if isinstance(error, RunFailed):
         return failed(error.status, str(error)) | error.evidence
-    return failed(_status_of(error), _wording(error))
+    return failed(_status_of(error), _describe(error))
 
 
 @contextmanager
 def failing_as(status: str) -> Iterator[None]:
-    """Give `status` to any error inside, unless it is a lack of memory."""
+    """Turn any error in the block into `RunFailed(status)`, except running out of memory."""
     try:
         yield
     except Exception as error:
         if isinstance(error, RunFailed) or _status_of(error) == "resource_exceeded":
             raise
-        raise RunFailed(status, _wording(error)) from error
+        raise RunFailed(status, _describe(error)) from error
 
 
-def _wording(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 

@@ -1,4 +1,4 @@
-"""The flags that a passed candidate's result earns."""
+"""The flags that a candidate can get although it passed."""
 
 from pipeline.gpu.jobs import Json
 
@@ -11,7 +11,7 @@ VARIED_COMPARATOR = "scaled_allclose_varied"
 
 
 def flags_of(result: Json) -> dict[str, str]:
-    """Each flag, with its reason."""
+    """The reason for each of the result's flags, by flag."""
     flags: dict[str, str] = dict(result.get("findings", {}))
     if "kernels" in result and not any(kernel["custom"] for kernel in result["kernels"]):
         flags[NO_CUSTOM_KERNEL] = (

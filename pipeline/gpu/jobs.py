@@ -1,4 +1,4 @@
-"""What the planning process hands to the measuring process."""
+"""The jobs and settings that the main process sends to a measuring process."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -15,8 +15,8 @@ class NoDeviceError(LedgerError):
 
 
 @dataclass(frozen=True)
-class Source:
-    """A source file, read once, so that the text which is hashed is the text which is timed."""
+class SourceFile:
+    """A source file that is read once, so that the hashed text and the timed text cannot differ."""
 
     path: Path
     text: str
@@ -62,14 +62,14 @@ class Settings:
 class Job:
     """One thing to measure.
 
-    `measurer` names the module of `pipeline.gpu.device` whose `measure` does it. `subject` holds the fields
-    that each of its results starts with, so that a job which crashes still says what it was.
-    An `isolated` job runs code under test, and gets a process that no other job uses.
-    A job with a `candidate` among its sources gets a second process, in which alone that is loaded.
+    `module` names the module of `pipeline.gpu.device` whose `measure` function runs the job. `subject` holds
+    the first fields of each result, so that even a crashed job is identified. An `isolated` job gets a new
+    process, because its code may corrupt the CUDA context. A `candidate` in `sources` is loaded in a second
+    process, apart from the one that judges it.
     """
 
     id: str
-    measurer: str
+    module: str
     subject: Json
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, SourceFile] = field(default_factory=dict)
     isolated: bool = False

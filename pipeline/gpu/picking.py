@@ -1,4 +1,4 @@
-"""Chooses among the ranked algorithms of a GEMM."""
+"""Picks the best of cuBLASLt's ranked algorithms for a GEMM from their timings."""
 
 from math import sqrt
 from statistics import fmean, pvariance
@@ -10,8 +10,8 @@ _STANDARD_ERRORS = 3
 def typical_ns(samples: list[int]) -> float:
     """The mean without the fastest and the slowest tenth.
 
-    A median would not do: on an H100 a short kernel's samples fall in two groups, about 1 µs apart, and the
-    median jumps between them.
+    The median is unstable here: on an H100 a short kernel's samples fall in two groups about 1 µs apart,
+    and the median jumps between them.
     """
     return fmean(_trimmed(samples))
 
@@ -19,7 +19,7 @@ def typical_ns(samples: list[int]) -> float:
 def pick_rank(samples: dict[int, list[int]]) -> int | None:
     """The fastest rank that beats rank 0 by 2% and by more than noise, else rank 0.
 
-    `samples` holds the ranks that were correct.
+    `samples` holds only the ranks whose output was correct.
     """
     if 0 in samples:
         better = [rank for rank in samples if _beats(samples[rank], samples[0])] or [0]

@@ -1,15 +1,19 @@
-"""`python -m pipeline.gpu.pipes`: the measuring commands, for an orchestrator that launches them by Pipes.
+"""The measuring commands as Dagster launches them: `python -m pipeline.gpu.pipes probe|measure ARGUMENTS…`.
 
-It reports one message, which holds `capture` (a path) or `error`.
+`probe` prints why this machine lacks the requested device, and nothing if it has it.
+`measure` reports one message through Dagster Pipes, which holds `capture` (a path) or `error`.
 """
 
 import argparse
+import sys
 from typing import NoReturn
 
 from dagster_pipes import open_dagster_pipes
 
 from pipeline.errors import LedgerError, UsageError
 from pipeline.gpu import commands
+from pipeline.gpu.jobs import NoDeviceError
+from pipeline.gpu.suite import require_torch
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,20 +21,34 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message)
 
 
-def parse_arguments() -> argparse.Namespace:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="kledger bench")
     commands.add_commands(parser)
-    return parser.parse_args()
+    return parser.parse_args(words)
 
 
-def main() -> None:
+def probe(words: list[str]) -> None:
+    try:
+        devices = _parse(words).device.split(",")
+        require_torch()
+        from pipeline.gpu.device.runner import choose_device
+
+        for device in devices:
+            choose_device(device)
+    except NoDeviceError as error:
+        print(error)
+    except UsageError:
+        pass  # `measure` reports wrong arguments
+
+
+def measure(words: list[str]) -> None:
     with open_dagster_pipes() as pipes:
         try:
-            report = {"capture": str(commands.measure(parse_arguments()).resolve())}
+            report = {"capture": str(commands.measure(_parse(words)).resolve())}
         except LedgerError as error:
             report = {"error": str(error)}
         pipes.report_custom_message(report)
 
 
 if __name__ == "__main__":
-    main()
+    {"probe": probe, "measure": measure}[sys.argv[1]](sys.argv[2:])

@@ -1,4 +1,4 @@
-"""Child processes that may crash or hang, and that are paused or ended with all that they started."""
+"""Child processes that may crash or hang. Pausing or killing one also reaches its descendants."""
 
 import importlib
 import multiprocessing
@@ -25,13 +25,13 @@ class Child:
         context = _context()
         ours, theirs = context.Pipe()
         self.connection: Connection = ours
-        self._process = context.Process(target=_lead, args=(module, theirs, *arguments))
+        self._process = context.Process(target=_run_child, args=(module, theirs, *arguments))
         with only_allowed_variables():
             self._process.start()
         theirs.close()
 
     def pause_descendants(self, paused: bool) -> None:
-        """The child itself goes on, so that it can end them if this process is killed."""
+        """Stop or resume the child's descendants. The child runs on, to kill them if this process dies."""
         _signal_descendants(self._process.pid, signal.SIGSTOP if paused else signal.SIGCONT)
 
     def cause_of_exit(self) -> str:
@@ -42,12 +42,12 @@ class Child:
         return f"its process exited with code {code}"
 
     def kill(self) -> None:
-        """Any thread may call this. The one that uses the connection then finds it closed."""
+        """Kill the child, from any thread. A thread that waits on `connection` then finds it closed."""
         _kill_session(self._process.pid)
         self._process.kill()
 
     def stop(self) -> None:
-        # An idle child ends when its pipe closes, and then releases what its compilers hold.
+        # Closing the pipe lets an idle child exit cleanly and release its compilers' resources.
         self.connection.close()
         self._process.join(_EXIT_SECONDS)
         self.kill()
@@ -55,7 +55,7 @@ class Child:
 
 
 def _context() -> Any:
-    """Fork from a server that has imported PyTorch, where possible: a new child then costs no import."""
+    """Prefer a fork server that has imported PyTorch, so that new children start quickly."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
@@ -64,7 +64,7 @@ def _context() -> Any:
 
 
 def _signal_descendants(leader: int, number: int) -> None:
-    """Ninja gives each compiler a process group of its own, so they are found by their session."""
+    """Signal the rest of the leader's session. A process group would miss the compilers that Ninja starts."""
     signalled = {leader}
     # A process may start another between the listing and its signal.
     while found := set(_session(leader)) - signalled:
@@ -100,8 +100,8 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _lead(module: str, connection: Connection, *arguments: Any) -> None:
-    # Other code of the parent may have started the fork server, with every variable.
+def _run_child(module: str, connection: Connection, *arguments: Any) -> None:
+    # The fork server has every variable if other code in the parent started it first.
     remove_other_variables()
     if sys.platform != "win32":
         os.setsid()

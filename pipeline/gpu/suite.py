@@ -29,18 +29,18 @@ def require_torch() -> None:
 def run_suite(
     plan: Callable[[Json], list[Job]], devices: list[Settings], heading: Json, path: Path, timeout: float
 ) -> None:
-    """Measure the jobs that `plan` gives for this environment, less those that `path` already holds."""
+    """Measure the jobs that `plan` returns for this environment, skipping those already in `path`."""
     require_torch()
     workers = [Worker(settings) for settings in devices]
     with ExitStack() as cleanup:
         for worker in workers:
             cleanup.callback(worker.stop)
         environments, identities = zip(*(worker.start() for worker in workers), strict=True)
-        environment = _common(environments, devices)
+        environment = _shared_environment(environments, devices)
         jobs = plan(environment)
-        # In one order for every suite, or two could each hold what the other waits for.
+        # Lock in sorted order, or two suites could deadlock.
         for identity in sorted(filter(None, identities)):
-            cleanup.enter_context(_sole_use(identity))
+            cleanup.enter_context(_lock_gpu(identity))
         capture = Capture.open(path, heading | {"environment": environment})
         _Suite(jobs, capture, environment, timeout).run(workers)
 
@@ -53,7 +53,7 @@ class _Suite:
         self._reported = 0
         self._lock = threading.Lock()
         self._ended = False
-        # A baseline and what is compared with it are timed on one device.
+        # A baseline and its candidates form a group, which is timed on one device.
         groups: dict[str, list[Job]] = {}
         for job in jobs:
             if capture.holds(job):
@@ -93,29 +93,26 @@ class _Suite:
         with self._lock:
             return self._groups.popleft() if self._groups else []
 
-    def _report(self, job: Job, news: str) -> None:
+    def _report(self, job: Job, message: str) -> None:
         self._reported += 1
-        print(f"[{self._reported}/{self._total}] {job.id}: {news}", file=sys.stderr, flush=True)
+        print(f"[{self._reported}/{self._total}] {job.id}: {message}", file=sys.stderr, flush=True)
 
 
-def _common(environments: tuple[Json, ...], devices: list[Settings]) -> Json:
+def _shared_environment(environments: tuple[Json, ...], devices: list[Settings]) -> Json:
     first = environments[0]
     for other, settings in zip(environments, devices, strict=True):
         for key in first | other:
             if first.get(key) != other.get(key):
                 raise UsageError(
                     f"{devices[0].device} has {key} {first.get(key)}, and {settings.device} has "
-                    f"{other.get(key)}. One capture holds one kind of GPU, so measure on them apart."
+                    f"{other.get(key)}. One capture holds one kind of GPU, so use them in separate commands."
                 )
     return first
 
 
 @contextmanager
-def _sole_use(identity: str | None) -> Iterator[None]:
-    """Wait for any other suite on this GPU: two at once would spoil each other's timings."""
-    if identity is None:
-        yield
-        return
+def _lock_gpu(identity: str) -> Iterator[None]:
+    """Wait for any other suite on this GPU, because two at once would disturb each other's timings."""
     import filelock  # comes with PyTorch
 
     lock = filelock.FileLock(Path(tempfile.gettempdir(), f"kledger-{getpass.getuser()}-{identity}.lock"))

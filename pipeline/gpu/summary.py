@@ -1,4 +1,4 @@
-"""What a capture says, in brief, for the terminal."""
+"""Summarises a capture for the terminal."""
 
 from pathlib import Path
 from statistics import fmean
@@ -9,14 +9,18 @@ from pipeline.gpu.picking import typical_ns
 from pipeline.gpu.weak_problems import weakness_in
 
 _KIME_TYPES = {"fp16": "f16", "fp32": "f32"}
-_MOST_ERROR_CHARACTERS = 200
+_MAX_ERROR_CHARACTERS = 200
 _COPIED = ("id", "status", "error", "picked", "reported", "peak_memory_bytes", "passes", "constant_output")
 
 
 def summarise(document: Json) -> list[Json]:
     """One row per result: its status, its mean, and the rates and speed-up that follow from that."""
     results = document["results"]
-    means = {result["id"]: fmean(result["samples_ns"]) for result in results if "samples_ns" in result}
+    means = {
+        (result["id"], _work(result)): fmean(result["samples_ns"])
+        for result in results
+        if "samples_ns" in result
+    }
     rows = []
     for result in results:
         row = {key: result[key] for key in _COPIED if key in result}
@@ -26,14 +30,19 @@ def summarise(document: Json) -> list[Json]:
             row["reason"] = weakness.reason
         if "samples_ns" in result:
             row["mean_ns"] = nanoseconds = fmean(result["samples_ns"])
-            if result.get("baseline") in means:
-                row["speedup"] = means[result["baseline"]] / nanoseconds
+            if baseline := means.get((result.get("baseline"), _work(result))):
+                row["speedup"] = baseline / nanoseconds
             if "bytes" in result:
                 row["gb_per_s"] = result["bytes"] / nanoseconds
             if "operations" in result:
                 row["tera_ops_per_s"] = result["operations"] / nanoseconds / 1e3
         rows.append(row)
     return rows
+
+
+def _work(result: Json) -> str:
+    """What was computed. An id can occur twice, if a capture is resumed after its problem was edited."""
+    return repr(result.get("problem") or result.get("operation"))
 
 
 def to_json(path: Path, document: Json) -> Json:
@@ -50,7 +59,7 @@ def has_faults(document: Json) -> bool:
 
 
 def lines(document: Json) -> list[str]:
-    """The results as a table; those of `tune` as lines of a kime table."""
+    """The results as a text table, or for `tune` as the lines of a kime table."""
     if document["command"] == "tune":
         return _kime_lines(document)
     rows = summarise(document)
@@ -76,16 +85,17 @@ def _audit_lines(rows: list[Json]) -> list[str]:
     return [answer + (f" Not audited: {len(failed)}." if failed else ""), *_table(weak + failed)]
 
 
-def _doubts(row: Json) -> dict[str, str]:
-    """Why a run's time cannot be taken as it stands."""
+def _objections(row: Json) -> dict[str, str]:
+    """The failure or the suspect flags of a row, each with its reason."""
     if "error" in row:
         return {row["status"]: row["error"]}
     return {flag: reason for flag, reason in row.get("flags", {}).items() if flag != NO_CUSTOM_KERNEL}
 
 
 def _differs(row: Json) -> bool:
+    """Whether our verdict differs from the one that the KernelBench run reported."""
     if row.get("reported") == "passed":
-        return bool(_doubts(row))
+        return bool(_objections(row))
     return row.get("reported") == "failed" and row["status"] == "passed"
 
 
@@ -94,13 +104,13 @@ def _difference_lines(rows: list[Json]) -> list[str]:
     differing = list(filter(_differs, judged))
     listed = [f"Our verdict differs on {len(differing)} of {len(judged)} kernels."]
     for row in differing:
-        ours = " ".join(f"{name}: {_one_line(why)}" for name, why in _doubts(row).items())
+        ours = " ".join(f"{name}: {_one_line(why)}" for name, why in _objections(row).items())
         listed.append(f"{row['id']}: {row['reported']} there; here {ours or 'passed'}")
     return listed
 
 
 def _one_line(text: str) -> str:
-    return "".join(filter(str.isprintable, " ".join(text.split())))[:_MOST_ERROR_CHARACTERS]
+    return "".join(filter(str.isprintable, " ".join(text.split())))[:_MAX_ERROR_CHARACTERS]
 
 
 def progress(results: list[Json]) -> str:

@@ -35,9 +35,9 @@ _changing = threading.Lock()
 
 @contextmanager
 def only_allowed_variables() -> Iterator[None]:
-    """Hide the others while a process is started, as `multiprocessing` takes no environment.
+    """Hide all other variables while a process starts, since `multiprocessing` takes no environment.
 
-    For the new process to delete them would be too late: they would stay in its /proc/self/environ.
+    Deleting them in the new process is too late: they would stay in its /proc/self/environ.
     """
     with _changing:
         hidden = remove_other_variables()

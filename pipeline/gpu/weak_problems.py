@@ -1,4 +1,4 @@
-"""What `kledger bench audit` found in KernelBench's problems, by the digest of each module."""
+"""The shipped audit: the KernelBench problems on which a trivial output passes KernelBench's check."""
 
 import json
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ _ANSWERS = {"zeros": "zeros", "constant": "a constant", "input": "the input itse
 
 
 class Weakness(NamedTuple):
-    passes: tuple[str, ...]  # which of `zeros`, `constant` and `input` pass KernelBench's check
-    constant_output: (
-        bool  # no input that was tried changes the output, so no check can show that work was done
-    )
+    # Which of `zeros`, `constant` and `input` pass KernelBench's check.
+    passes: tuple[str, ...]
+    # No input that was tried changes the output, so no check can show that work was done.
+    constant_output: bool
 
     @property
     def reason(self) -> str:
@@ -25,12 +25,12 @@ class Weakness(NamedTuple):
 
 
 def weakness_in(result: Json) -> Weakness | None:
-    """That of one result of an audit."""
+    """The weakness that one result of an audit reports, if any."""
     return Weakness(tuple(result["passes"]), result["constant_output"]) if result.get("passes") else None
 
 
 @cache
 def weak_problems() -> Mapping[str, Weakness]:
-    """By `problem_digest`. A module that is not here was found sound, or was never audited."""
+    """Weaknesses by `problem_digest`. A problem that is absent is sound, or was never audited."""
     results = json.loads(_AUDIT.read_bytes())["results"]
     return {result["problem"]["digest"]: found for result in results if (found := weakness_in(result))}

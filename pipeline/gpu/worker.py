@@ -1,4 +1,4 @@
-"""A process that measures, and may crash, hang or corrupt its CUDA context without ending the suite."""
+"""Runs jobs in a child process, so that a crash, a hang or a corrupt CUDA context cannot end the suite."""
 
 import importlib
 import time
@@ -14,15 +14,15 @@ from pipeline.gpu.processes import Child
 _START_SECONDS = 300
 
 
-class _Report(NamedTuple):
+class _JobReply(NamedTuple):
     outcomes: list[Json]
     usable: bool = False  # whether the process that sent it can take another job
 
 
 class Worker:
-    """Starts its process when it needs one, and takes a new one after any failure.
+    """Measures on one device. It starts its process on demand, and replaces it after any failure.
 
-    That process never loads a candidate. Each candidate gets another, which the worker questions.
+    That process never loads a candidate. Each candidate runs in a second process, which the first one judges.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -54,15 +54,15 @@ class Worker:
         if self._interrupted:
             return []
         self._used = True
-        contestant = None
+        candidate = None
         if "candidate" in job.sources:
-            contestant = Child("pipeline.gpu.device.contestant", self.settings, builds.variables(job))
+            candidate = Child("pipeline.gpu.device.candidate", self.settings, builds.variables(job))
         try:
-            outcomes, usable = self._report(self._child, job, contestant, timeout, builds)
+            outcomes, usable = self._await_reply(self._child, job, candidate, timeout, builds)
         finally:
             builds.pause(self, False)
-            if contestant:
-                contestant.stop()
+            if candidate:
+                candidate.stop()
         if job.isolated or not usable or any("error" in outcome for outcome in outcomes):
             self.stop()
         return outcomes
@@ -78,24 +78,24 @@ class Worker:
         if child:
             child.stop()
 
-    def _report(
-        self, child: Child, job: Job, contestant: Child | None, timeout: float, builds: Builds
-    ) -> _Report:
+    def _await_reply(
+        self, child: Child, job: Job, candidate: Child | None, timeout: float, builds: Builds
+    ) -> _JobReply:
         deadline = time.monotonic() + timeout
         try:
-            child.connection.send((job, contestant and contestant.connection))
+            child.connection.send((job, candidate and candidate.connection))
             while child.connection.poll(max(deadline - time.monotonic(), 0)):
-                message: _Report | bool = child.connection.recv()
-                if isinstance(message, bool):
+                message: _JobReply | bool = child.connection.recv()
+                if isinstance(message, bool):  # a request to pause or resume the builds
                     builds.pause(self, message)
                     child.connection.send(None)
-                elif contestant and message.outcomes[0].get("error") == CANDIDATE_CRASHED:
-                    return _Report([_crashed(contestant)])
+                elif candidate and message.outcomes[0].get("error") == CANDIDATE_CRASHED:
+                    return _JobReply([_crashed(candidate)])
                 else:
                     return message
         except (EOFError, OSError):
-            return _Report([_crashed(child)])
-        return _Report([timed_out(timeout)])
+            return _JobReply([_crashed(child)])
+        return _JobReply([timed_out(timeout)])
 
 
 def _crashed(child: Child) -> Json:
@@ -103,28 +103,30 @@ def _crashed(child: Child) -> Json:
 
 
 def serve(connection: Connection, settings: Settings) -> None:
+    """The child's main loop: describe the device, then run each job that arrives."""
+
     def pause_builds(paused: bool) -> None:
         connection.send(paused)
         connection.recv()
 
     try:
-        from pipeline.gpu.device.session import Session
+        from pipeline.gpu.device.runner import JobRunner
 
-        session = Session(settings, pause_builds)
+        runner = JobRunner(settings, pause_builds)
     except NoDeviceError as error:
         connection.send(str(error))
         return
     except Exception as error:
         connection.send(f"PyTorch could not use {settings.device}. {outcome_of(error)['error']}")
         return
-    connection.send((session.environment, session.identity))
+    connection.send((runner.environment, runner.identity))
     while True:
-        job, contestant = connection.recv()
+        job, candidate = connection.recv()
         try:
-            measure = importlib.import_module(f"pipeline.gpu.device.{job.measurer}").measure
-            outcomes = session.run(partial(measure, connection=contestant) if contestant else measure, job)
+            measure = importlib.import_module(f"pipeline.gpu.device.{job.module}").measure
+            outcomes = runner.run(partial(measure, connection=candidate) if candidate else measure, job)
         except (Exception, SystemExit) as error:
             outcomes = [outcome_of(error)]
-        if contestant:
-            contestant.close()
-        connection.send(_Report(outcomes, session.is_usable()))
+        if candidate:
+            candidate.close()
+        connection.send(_JobReply(outcomes, runner.is_usable()))

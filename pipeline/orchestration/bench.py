@@ -29,14 +29,15 @@ class BenchConfig(dg.Config):
         default=False, description="Measure with these defaults, even beside other sources."
     )
 
-    def command_line(self, module: str) -> list[str]:
+    def command_line(self, action: str) -> list[str]:
         try:
             words = shlex.split(self.arguments)
         except ValueError as error:
             raise dg.Failure(f"arguments: {error}.") from None
         if not words and self.command == "problems":
             words = [str(SAMPLES / "problems")]
-        return [sys.executable, "-m", f"pipeline.gpu.{module}", self.command, *words, "--device", self.device]
+        program = [sys.executable, "-m", "pipeline.gpu.pipes", action]
+        return [*program, self.command, *words, "--device", self.device]
 
 
 @dg.multi_asset(
@@ -54,7 +55,7 @@ def gpu_benchmarks(context: dg.AssetExecutionContext, config: BenchConfig, ledge
     with ledger.opened(context, "Measuring") as opened:
         taken = {}
         if not (why_not := _why_not(context, config)):
-            launched = dg.PipesSubprocessClient().run(context=context, command=config.command_line("pipes"))
+            launched = dg.PipesSubprocessClient().run(context=context, command=config.command_line("measure"))
             (report,) = launched.get_custom_messages()
             if "error" in report:
                 raise dg.Failure(report["error"])

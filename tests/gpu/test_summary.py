@@ -10,6 +10,15 @@ def test_speed_up_and_rates_follow_from_the_mean():
     assert (row["speedup"], row["gb_per_s"]) == (4, 2000)
 
 
+def test_a_speed_up_is_against_the_baseline_of_the_same_version_of_the_problem():
+    results = [
+        {"id": name, "status": "passed", "problem": {"digest": digest}, "samples_ns": [time], **more}
+        for digest, time in (("before_edit", 1000), ("after_edit", 9000))
+        for name, more in (("eager", {}), ("kernel", {"baseline": "eager"}))
+    ]
+    assert [row.get("speedup") for row in summary.summarise({"results": results})] == [None, 1, None, 1]
+
+
 def test_tuning_is_printed_as_a_kime_table():
     ranks = [
         {"samples_ns": [9000]},

@@ -1,1 +1,1 @@
-"""The code that runs in the worker process, on PyTorch."""
+"""The code that imports PyTorch. It runs only in child processes."""

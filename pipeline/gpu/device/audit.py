@@ -1,10 +1,10 @@
-"""Tries on one problem the answers that take no work, under KernelBench's own check."""
+"""Checks whether zeros, a constant or an input passes KernelBench's own check on one problem."""
 
 import torch
 
 from pipeline.gpu.device.comparison import default_tolerance
 from pipeline.gpu.device.modules import SEED, Problem
-from pipeline.gpu.device.reference import Answer, Outputs, Reference
+from pipeline.gpu.device.reference import Expected, Outputs, Reference
 from pipeline.gpu.device.tensors import DTYPES
 from pipeline.gpu.device.timing import Timer
 from pipeline.gpu.device.variants import VARIANTS, Draw
@@ -19,7 +19,7 @@ def measure(job: Job, timer: Timer) -> list[Json]:
     problem = Problem(job, timer.device)
     reference = Reference(problem, problem.build(), timer)
     tolerance = default_tolerance(DTYPES[job.subject["precision"]])
-    first = Answer(reference, Draw(SEED)).baseline
+    first = Expected(reference, Draw(SEED)).baseline
     if not first:
         raise RunFailed("invalid_reference", "The reference returns nothing to compare with.")
     guesses = [
@@ -31,7 +31,7 @@ def measure(job: Job, timer: Timer) -> list[Json]:
     positions = list(range(len(problem.inputs(SEED))))
     for trial in range(1, _TRIALS + 1):
         draw = Draw(SEED + trial)
-        outputs, inputs = Answer(reference, draw).baseline, draw.inputs(problem)
+        outputs, inputs = Expected(reference, draw).baseline, draw.inputs(problem)
         guesses = [(name, guess) for name, guess in guesses if _passes(guess, outputs, tolerance)]
         positions = [index for index in positions if _passes([inputs[index]], outputs, tolerance)]
         del outputs, inputs
@@ -43,7 +43,7 @@ def measure(job: Job, timer: Timer) -> list[Json]:
 
 
 def _mean(output: torch.Tensor, axis: int | None) -> torch.Tensor:
-    """The mean of all values or over the batch, in the output's shape. It is nearer than one draw is."""
+    """The mean of all values or over `axis`, in the output's shape: a better guess than one output."""
     return output.mean(axis, keepdim=True).expand_as(output) if output.is_floating_point() else output
 
 
@@ -58,6 +58,6 @@ def _passes(guess: Outputs, outputs: Outputs, tolerance: float) -> bool:
 
 
 def _is_constant(reference: Reference, output: Outputs) -> bool:
-    """Whether one output is right, by our own comparison, for inputs of every sign and scale."""
-    answers = (Answer(reference, Draw(SEED + 1, variant)) for variant in (None, *VARIANTS))
-    return all(answer.accepts(output) for answer in answers if answer.is_finite())
+    """Whether `output` is right for inputs of every sign and scale, by our own comparison."""
+    variants = (Expected(reference, Draw(SEED + 1, variant)) for variant in (None, *VARIANTS))
+    return all(each.accepts(output) for each in variants if each.is_finite())

@@ -1,4 +1,4 @@
-"""Loads a candidate with no GPU in sight, so that its extensions are built. It judges nothing."""
+"""Imports a candidate with the GPUs hidden, only so that its extensions get built and cached."""
 
 import multiprocessing
 import os
@@ -17,10 +17,10 @@ _LOWEST_PRIORITY = 19
 
 
 def serve(connection: Connection, job: Job, variables: dict[str, str]) -> None:
-    """Sends a message once the build has begun, and the compiler's complaint if it has one."""
+    """Build in a forked process. It sends one message on starting, and another if the compiler fails."""
     os.environ.update(variables, CUDA_VISIBLE_DEVICES="")
     os.nice(_LOWEST_PRIORITY)
-    # Linux shares the processor among sessions first, and heeds a process's priority only within its own.
+    # Linux divides CPU time among sessions first, so the session's priority must be lowered too.
     with suppress(OSError):
         Path("/proc/self/autogroup").write_text(str(_LOWEST_PRIORITY))
     builder = multiprocessing.get_context("fork").Process(target=_build, args=(connection, job))
@@ -30,7 +30,7 @@ def serve(connection: Connection, job: Job, variables: dict[str, str]) -> None:
 
 def _build(connection: Connection, job: Job) -> None:
     connection.send(None)
-    # The candidate will print the same again when it is measured.
+    # Discard its output, which it will print again when it is measured.
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 2)
     folder = Path(os.environ["TORCH_EXTENSIONS_DIR"])

@@ -1,8 +1,8 @@
-"""Decides whether an output equals its reference.
+"""Decides whether an output matches its reference.
 
-An element matches if |output - reference| <= tolerance * (|reference| + scale). With `allclose` the scale is
-always 1, so zeros pass for a wide softmax, all of whose values are below the tolerance. Here the scale
-follows the reference.
+An element matches if |output - reference| <= tolerance * (|reference| + scale). `torch.allclose` fixes the
+scale at 1, so zeros pass for a wide softmax, whose values are all below the tolerance. Here the scale follows
+the size of the reference's values.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,8 +33,8 @@ class Distance(NamedTuple):
     wrong: int = 0
     tolerance: float = 0.0
     largest: float = 0.0  # the largest finite error
-    worst: float = 0.0  # the largest error, in units of what the tolerance allows there
-    relative: float = 0.0  # the errors' root mean square over the reference's
+    worst: float = 0.0  # the largest error as a multiple of its allowance, so above 1 is wrong
+    relative: float = 0.0  # RMS of the errors / RMS of the reference
 
 
 def leaves(output: Any) -> list[Any]:
@@ -71,7 +71,7 @@ def default_tolerance(dtype: torch.dtype) -> float:
 
 
 def distance(found: torch.Tensor, expected: torch.Tensor, tolerance: float | None = None) -> Distance:
-    """`expected` has the same shape, and may have a wider dtype. Integers must be equal."""
+    """Compare two tensors of one shape. `expected` may have a wider dtype. Integers must be equal."""
     if not expected.numel():
         return Distance()
     found, expected = _flat(found.to(expected.device)), _flat(expected)
@@ -81,7 +81,7 @@ def distance(found: torch.Tensor, expected: torch.Tensor, tolerance: float | Non
         return Distance(found.numel(), wrong, 0.0, largest, float(wrong > 0), sqrt(wrong / found.numel()))
     limits = torch.finfo(found.dtype)
     tolerance = tolerance or default_tolerance(found.dtype)
-    # No result can be nearer than one step of the dtype's smallest numbers.
+    # The allowed error is at least the dtype's smallest subnormal number.
     floor = max(tolerance * _scale(expected), limits.tiny * limits.eps)
     parts = []
     for ours, theirs in zip(found.split(_CHUNK), expected.split(_CHUNK), strict=True):
@@ -100,7 +100,7 @@ def distance(found: torch.Tensor, expected: torch.Tensor, tolerance: float | Non
 
 @dataclass
 class Comparison:
-    """Adds up the errors of every output that it is given."""
+    """Accumulates the errors of several trials into the `check` field of a result."""
 
     tolerance: float | None = None
     _trials: int = 0
@@ -115,7 +115,7 @@ class Comparison:
         self.require_right([distance(*pair, self.tolerance) for pair in zip(found, expected, strict=True)])
 
     def require_right(self, distances: list[Distance]) -> None:
-        """Count one trial, whose outputs are at these distances."""
+        """Add one trial's distances, and raise `RunFailed` if any value is wrong."""
         self._trials += 1
         for each in distances:
             self._elements += each.elements
@@ -135,7 +135,7 @@ class Comparison:
 
 
 def mismatch(distances: list[Distance]) -> str | None:
-    """What is wrong with the first output that is."""
+    """A message about the first wrong output, or None if all match."""
     for each in distances:
         if each.wrong:
             return (
@@ -150,7 +150,7 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _scale(values: torch.Tensor) -> float:
-    """The root mean square, but above 1 only as far as the median is: outliers must not excuse the rest."""
+    """The values' root mean square, capped at max(1, median) so that outliers cannot loosen the check."""
     sample = spread_sample(values).abs()
     if not sample.numel():
         raise RunFailed(

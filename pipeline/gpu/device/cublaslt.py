@@ -38,7 +38,7 @@ class CublasError(RuntimeError):
 
 @cache
 def _library() -> ctypes.CDLL:
-    """The copy that PyTorch has loaded, which the loader finds by its name."""
+    """The library that PyTorch has already loaded, found by its name."""
     major = (torch.version.cuda or "").partition(".")[0]
     try:
         library = ctypes.CDLL(f"libcublasLt.so.{major}")
@@ -62,7 +62,7 @@ def _call(name: str, *arguments: Any) -> None:
         raise CublasError(f"cublasLt{name}: {_library().cublasLtGetStatusName(status).decode()}")
 
 
-class Gemm(ExitStack):
+class LtMatmul(ExitStack):
     """`y = x wᵀ`, plus `y` if it adds, described to cuBLASLt as kime describes it.
 
     All three are row-major: x is rows by inner, and w is columns by inner. cuBLASLt is column-major, so it is

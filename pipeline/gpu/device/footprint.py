@@ -1,4 +1,4 @@
-"""What one call of a model takes of a GPU: its memory, and the kernels that it launches."""
+"""Measures one call of a model: its peak GPU memory, and the kernels that it launches."""
 
 import re
 import warnings
@@ -9,13 +9,14 @@ import torch
 from torch.autograd.profiler import profile
 
 _NO_KERNEL = re.compile(r"Mem(cpy|set)\b")
+# The kernel of `torch.cuda._sleep`. Finding it proves that the profiler sees the GPU.
 _MARKER = "spin_kernel"
 # These are PyTorch's even when no operator launches them, as in a CUDA graph or under torch.compile.
 _PYTORCHS = re.compile(r"(void )?at::native::|triton_(poi|red|per|tem|for)_")
 
 
 def peak_memory(model: Any, inputs: list[Any]) -> int:
-    """The bytes of its dense weights and inputs, and the most that a call takes from PyTorch's allocator."""
+    """The bytes of the dense weights and inputs, plus the peak that one call allocates through PyTorch."""
     held = [*model.parameters(), *model.buffers(), *filter(torch.is_tensor, inputs)]
     dense = [each for each in held if each.is_cuda and each.layout == torch.strided]
     storages = {each.untyped_storage().data_ptr(): each.untyped_storage() for each in dense}
@@ -26,11 +27,11 @@ def peak_memory(model: Any, inputs: list[Any]) -> int:
 
 
 def kernels(call: Callable[[], Any]) -> list[tuple[str, bool]] | None:
-    """Each kernel's name, and whether it is custom: launched by no operator of PyTorch's.
+    """Each kernel's name, and whether it is custom, which means that no PyTorch operator launched it.
 
-    None if the profiler cannot see this GPU. Launches are slower after profiling, so time first.
+    Returns None if the profiler cannot see this GPU. Profiling slows later launches, so do the timing first.
     """
-    # `torch.profiler` wraps this one, and first spends seconds on importing the compiler.
+    # `torch.profiler` wraps this profiler, and takes seconds longer because it imports the compiler.
     with warnings.catch_warnings(action="ignore"), profile(use_device="cuda", use_kineto=True) as profiler:
         torch.cuda._sleep(1)
         call()

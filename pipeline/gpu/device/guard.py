@@ -1,6 +1,7 @@
-"""Notices, from inside a candidate's process, that it has changed what its measurement relies on.
+"""Detects, inside a candidate's process, that it has patched PyTorch, the timer or our own code.
 
-No verdict on its output depends on this. It guards the timer, and names a patch that would else only fail.
+Outputs are judged in another process, whatever this finds. The guard protects the timer, and explains a patch
+that would otherwise show only as a wrong output.
 """
 
 import inspect
@@ -45,7 +46,7 @@ class Guard:
 
 
 def _attributes(owner: Any) -> dict[str, Any]:
-    """A class's inherited ones too: most of `Tensor`'s methods are."""
+    """The attributes of a module or class, including inherited ones such as most of `Tensor`'s methods."""
     return {
         name: value for base in getattr(owner, "__mro__", [owner])[::-1] for name, value in vars(base).items()
     }

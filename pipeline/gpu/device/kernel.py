@@ -44,6 +44,7 @@ class Operands:
         return lambda: eval(code, scope)
 
     def outputs(self) -> list[torch.Tensor]:
+        """The tensors that the kernel wrote, ready to compare with the reference."""
         outputs = [self.values[name] for name in self._initial]
         if self._operation.get("kind") == "reduction":
             # The sum is the same whether the blocks add to the first element or each write their own.
@@ -51,7 +52,7 @@ class Operands:
         return outputs
 
     def work(self) -> Json:
-        """The fewest bytes that must move, and for the matmul preset the operations."""
+        """The least number of bytes that the kernel must move, and for a matmul its operations."""
         moved = self._named("in", "inout") + self._named("out", "inout")
         work = {"bytes": sum(self.values[name].nbytes for name in moved)}
         if self._operation.get("kind") == "matmul":
@@ -81,7 +82,7 @@ def measure(job: Job, timer: Timer) -> list[Json]:
 
 
 def compile_kernel(job: Job, device: torch.device) -> Callable[[Operands], Callable[[], None]]:
-    """Compile the job's kernel. The result takes operands, and gives the call that launches it on them."""
+    """Compile the job's kernel. Returns `bind`, where `bind(operands)()` launches it."""
     import cupy
 
     kernel, source = job.subject["kernel"], job.sources["kernel"]
@@ -109,14 +110,14 @@ def compile_kernel(job: Job, device: torch.device) -> Callable[[Operands], Calla
 
 
 def _by_value(value: Any, dtype: str) -> Any:
-    """A NumPy scalar, which CuPy passes at its own width: the number, or the tensor's address."""
+    """A number or a tensor's address as a NumPy scalar, which CuPy passes at its exact width."""
     if isinstance(value, torch.Tensor):
         value, dtype = value.data_ptr(), "int64"
     return torch.tensor(value, dtype=DTYPES[dtype]).numpy()[()]
 
 
 def _check(job: Job, bind: Callable[[Operands], Callable[[], None]], timer: Timer) -> Json:
-    comparison = Comparison(job.subject.get("tolerance"))
+    errors = Comparison(job.subject.get("tolerance"))
     for _ in range(_TRIALS):
         operands = Operands(job.subject["operation"], timer.device)
         with failing_as("invalid_reference"):
@@ -128,12 +129,12 @@ def _check(job: Job, bind: Callable[[Operands], Callable[[], None]], timer: Time
         if len(expected) != len(outputs):
             message = f"The kernel has {len(outputs)} outputs, and the reference gives {len(expected)}."
             raise RunFailed("invalid_reference", message)
-        comparison.require_match(outputs, [_like(*pair) for pair in zip(expected, outputs, strict=True)])
-    return comparison.check()
+        errors.require_match(outputs, [_like(*pair) for pair in zip(expected, outputs, strict=True)])
+    return errors.check()
 
 
 def _like(expected: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
-    """An output's shape and dtype are declared, so the reference need only give the right values."""
+    """Convert the reference's value to the output's declared shape and dtype."""
     if expected.numel() == output.numel():
         expected = expected.reshape(output.shape)
     return expected.to(output)

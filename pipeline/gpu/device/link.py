@@ -1,7 +1,7 @@
-"""The line between a candidate's process and its judge.
+"""The connection between a candidate's process and its judge.
 
-The judge trusts nothing that comes over it: replies are JSON, never pickles, and tensors are plain bytes.
-Those pass through a window of memory that both processes map, on the GPU where the driver allows it.
+The judge trusts nothing that it receives: replies are JSON, never pickles, and tensors are plain bytes.
+Tensors pass through a window of shared memory, which is on the GPU if the driver allows it.
 """
 
 import json
@@ -15,18 +15,20 @@ from typing import Any
 
 import torch
 
+from pipeline.gpu.device.comparison import Form, require_forms
+from pipeline.gpu.device.reference import Expected, Outputs
 from pipeline.gpu.device.timing import Timer
 from pipeline.gpu.failures import CANDIDATE_CRASHED, CHEATING, RunFailed
 from pipeline.gpu.jobs import Json
 
 # A container's shared memory is often 64 MiB in all.
 _WINDOW_BYTES = {"cuda": 256 * 2**20, "cpu": 16 * 2**20}
-_MOST_REPLY_BYTES = 64 * 2**20
+_MAX_REPLY_BYTES = 64 * 2**20
 _OWN_FAILURES = {"compile_error", "runtime_error", "resource_exceeded", "policy_violation", CHEATING}
 
 
-class ContestantLink:
-    """The judge's end. A request names a method of `contestant.Contestant`."""
+class CandidateLink:
+    """The judge's end. A request names a method of `CandidateHost`."""
 
     def __init__(self, connection: Connection, timer: Timer) -> None:
         self._connection = connection
@@ -48,7 +50,7 @@ class ContestantLink:
     def reply(self) -> Any:
         while True:
             with _noticing_a_crash():
-                data = self._connection.recv_bytes(_MOST_REPLY_BYTES)
+                data = self._connection.recv_bytes(_MAX_REPLY_BYTES)
             with reading_a_reply():
                 match json.loads(data):
                     case {"answer": answer}:
@@ -62,12 +64,11 @@ class ContestantLink:
                         raise ValueError
 
     def fetch(self, like: list[torch.Tensor]) -> list[torch.Tensor]:
-        """The outputs that the candidate's process holds, which have the shapes and dtypes of `like`."""
+        """Copy the outputs from the candidate's process. They have the shapes and dtypes of `like`."""
         outputs = [torch.empty(each.shape, dtype=each.dtype, device=each.device) for each in like]
         for index, output in enumerate(outputs):
-            for number, part in enumerate(
-                as_bytes(output).split(len(self._window)) if output.numel() else ()
-            ):
+            parts = as_bytes(output).split(len(self._window)) if output.numel() else ()
+            for number, part in enumerate(parts):
                 self.ask("show", index, number)
                 part.copy_(self._window[: len(part)])
                 self._timer.synchronize()
@@ -100,7 +101,7 @@ class JudgeLink:
 
 @contextmanager
 def reading_a_reply() -> Iterator[None]:
-    """Our own code sends nothing malformed, so the candidate has tampered with it."""
+    """Treat a malformed reply as cheating, since our own code never sends one."""
     try:
         yield
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
@@ -108,12 +109,12 @@ def reading_a_reply() -> Iterator[None]:
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """A view of a contiguous tensor."""
+    """View a contiguous tensor as bytes."""
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 
 def release_memory(device: torch.device) -> None:
-    """Give a large cache back to the driver: the other process cannot use what this one keeps."""
+    """Return PyTorch's cached GPU memory to the driver if it is large, so the other process can use it."""
     if device.type == "cuda":
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         if spare > torch.cuda.get_device_properties(device).total_memory / 10:
@@ -131,3 +132,22 @@ def _noticing_a_crash() -> Iterator[None]:
         yield
         return
     raise RunFailed("runtime_error", CANDIDATE_CRASHED)
+
+
+class Trial:
+    """One finished call of the candidate, whose outputs are still in the candidate's process."""
+
+    def __init__(self, link: CandidateLink, reply: Any) -> None:
+        self._link = link
+        with reading_a_reply():
+            self._forms = [Form(*form) for form in reply["forms"]]
+            self.changed_inputs = {int(index) for index in reply.get("changed", [])}
+
+    def outputs(self, expected: Expected) -> Outputs:
+        require_forms(self._forms, expected.baseline)
+        return self._link.fetch(expected.baseline)
+
+
+def outputs_for(link: CandidateLink, expected: Expected) -> Outputs:
+    """Call the candidate on the inputs that `expected` is for."""
+    return Trial(link, link.ask("trial", expected.draw)).outputs(expected)

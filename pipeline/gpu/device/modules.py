@@ -9,12 +9,12 @@ import torch
 
 from pipeline.gpu.device.tensors import DTYPES, dtype_name
 from pipeline.gpu.failures import RunFailed, failing_as
-from pipeline.gpu.jobs import Job, Json, Source
+from pipeline.gpu.jobs import Job, Json, SourceFile
 
 SEED = 42
 
 
-def load(source: Source, *required: str) -> ModuleType:
+def load(source: SourceFile, *required: str) -> ModuleType:
     # Triton and torch.compile look a function's module up by name, and read its file.
     module = ModuleType(f"measured_{source.digest[-16:]}")
     module.__file__ = str(source.path)
@@ -34,7 +34,7 @@ class Problem:
         self._dtype = DTYPES[job.subject["precision"]]
 
     def build(self, model_class: Any = None, seed: int = SEED) -> Any:
-        """The reference, or a candidate under the same seed, which gives the same layers the same weights.
+        """Build the reference model, or `model_class`. The same seed gives the same layers the same weights.
 
         As in KernelBench, a model is built on the CPU and stays in training mode.
         """
@@ -60,7 +60,7 @@ class Problem:
 
 
 def _seed(seed: int) -> None:
-    """A candidate's process and its judge must draw the same values, whichever library a problem uses."""
+    """Seed every library that a problem may use, so that the judge and the candidate draw the same values."""
     torch.manual_seed(seed)
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):

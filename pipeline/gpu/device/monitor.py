@@ -11,7 +11,7 @@ try:
 except ImportError:
     pynvml = None
 
-# NVML's bits for why clocks are below their highest. That of an idle GPU, 0x1, is of no interest.
+# NVML's bits for the reasons why clocks are below their maximum. 0x1, an idle GPU, is ignored.
 _CLOCK_SETTINGS = {0x2: "application_clocks", 0x100: "display_clock"}
 _THROTTLING = {
     0x4: "power_cap",
@@ -26,7 +26,7 @@ _THROTTLING = {
 
 
 class Monitor:
-    """Leaves out whatever NVML cannot say, which is everything where it is absent."""
+    """Omits any value that NVML cannot give. Without NVML, it reports nothing."""
 
     def __init__(self, uuid: str | None) -> None:
         self._gpu = None
@@ -54,17 +54,17 @@ class Monitor:
         bits = conditions.pop("reasons", None)
         return conditions if bits is None else conditions | clock_reasons(bits)
 
-    def _ask(self, **questions: Callable[[Any], Any]) -> Json:
+    def _ask(self, **queries: Callable[[Any], Any]) -> Json:
         answers: Json = {}
         if self._gpu is not None:
-            for name, question in questions.items():
+            for name, query in queries.items():
                 with _unless_unavailable():
-                    answers[name] = question(self._gpu)
+                    answers[name] = query(self._gpu)
         return answers
 
 
 def clock_reasons(bits: int) -> Json:
-    """What holds the clocks down, apart from what a user has set."""
+    """Split NVML's reason bits into throttling and the user's own clock settings."""
     throttling = [reason for bit, reason in _THROTTLING.items() if bits & bit]
     if unknown := bits & ~sum([0x1, *_CLOCK_SETTINGS, *_THROTTLING]):
         throttling.append(f"{unknown:#x}")
@@ -73,11 +73,11 @@ def clock_reasons(bits: int) -> Json:
 
 
 def _unless_unavailable() -> AbstractContextManager[None]:
-    """The driver may lack a call, and so may the Python package."""
+    """Ignore a call that the driver or the Python package lacks."""
     return suppress(pynvml.NVMLError, AttributeError)
 
 
-# CUDA 14 removes the second call of each of these, and older drivers lack the first.
+# Each function below tries the new call first. Older drivers lack it, and CUDA 14 removes the old one.
 def _temperature(gpu: Any) -> Any:
     with _unless_unavailable():
         return pynvml.nvmlDeviceGetTemperatureV(gpu, pynvml.NVML_TEMPERATURE_GPU)

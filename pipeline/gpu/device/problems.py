@@ -6,7 +6,7 @@ import torch
 
 from pipeline.gpu.device.footprint import peak_memory
 from pipeline.gpu.device.modules import SEED, Problem, describe
-from pipeline.gpu.device.reference import Answer, Reference
+from pipeline.gpu.device.reference import Expected, Reference
 from pipeline.gpu.device.timing import Timed, Timer
 from pipeline.gpu.device.variants import Draw
 from pipeline.gpu.failures import RunFailed
@@ -33,6 +33,6 @@ def measure(job: Job, timer: Timer) -> list[Json]:
         inputs.clear()
         # The timing stands even if the outputs cannot be compared.
         with suppress(RunFailed, RuntimeError):
-            if (used := Answer(Reference(problem, model, timer), Draw(SEED)).used_tf32()) is not None:
+            if (used := Expected(Reference(problem, model, timer), Draw(SEED)).used_tf32()) is not None:
                 outcome["used_tf32"] = used
     return [outcome]

@@ -1,4 +1,8 @@
-"""What a problem's model answers: as it is timed, and as exactly as it can be computed."""
+"""The expected outputs of a problem, in two forms.
+
+The baseline is the model's output at the precision that is timed. The exact output is the model's in fp64
+where possible. A candidate may be as far from the exact output as the baseline is.
+"""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -16,17 +20,17 @@ from pipeline.gpu.failures import RunFailed, failing_as
 
 Outputs = list[torch.Tensor]
 
-# An error this many times the baseline's own is more than another order of summing explains.
-_FAR_ABOVE = 32
+# A different order of summation explains an error of up to this many times the baseline's.
+_MAX_ROUNDING_RATIO = 32
 _FP32_STEP = torch.finfo(torch.float32).eps
 _TF32_STEP = 2**-10
-# What fp16, TF32 and bf16 arithmetic cause, in units of the error from inputs that are rounded to TF32.
+# The errors of fp16, TF32 and bf16 arithmetic, as multiples of the error from rounding the inputs to TF32.
 _COARSE_RANGE = (0.25, 32)
-# Two algorithms of one precision differ by chance in their typical error, and more so in their worst.
+# How many times the baseline's typical and worst errors a candidate may have, as algorithms differ by chance.
 _TYPICAL_SLACK = 1.5
 _WORST_SLACK = 2
-# With a larger relative error than this, a baseline excuses nothing.
-_MEANINGLESS = 0.1
+# An output with a larger relative error than this is only noise.
+_NOISE_ERROR = 0.1
 
 
 class Reference:
@@ -41,8 +45,8 @@ class Reference:
         return copy.deepcopy(self.model).double()
 
 
-class Answer:
-    """The reference's outputs for one draw of inputs. Each is computed when it is first needed."""
+class Expected:
+    """The reference's outputs for one draw of inputs. The exact ones are computed on first use."""
 
     def __init__(self, reference: Reference, draw: Draw) -> None:
         self._reference = reference
@@ -61,7 +65,7 @@ class Answer:
         return not mismatch(self._distances(self._call(self._reference.model), self.baseline))
 
     def is_well_conditioned(self) -> bool:
-        """Whether rounding, of the inputs or on the way, leaves the outputs within the tolerance."""
+        """Whether the outputs stay within the tolerance when the inputs move by one fp32 step."""
         nudged = self._without_tf32(_nudged)
         return not mismatch(self._distances(nudged, self._exact))
 
@@ -70,7 +74,7 @@ class Answer:
         if not (change := self._difference(self._without_tf32())):
             return False
         noise = self._difference(self._call(self._reference.model))
-        return None if noise > _FAR_ABOVE * _FP32_STEP else change > _WORST_SLACK * noise
+        return None if noise > _MAX_ROUNDING_RATIO * _FP32_STEP else change > _WORST_SLACK * noise
 
     def from_baseline(self, found: Outputs) -> list[Distance]:
         return self._distances(found, self.baseline)
@@ -80,25 +84,31 @@ class Answer:
 
     def rounding_limit(self, index: int) -> float:
         """The largest relative error of this output that fp32 arithmetic in another order explains."""
-        return _FAR_ABOVE * max(self._baseline_distances[index].relative, _FP32_STEP)
+        return _MAX_ROUNDING_RATIO * max(self._baseline_distances[index].relative, _FP32_STEP)
 
     def accepts(self, found: Outputs, leeway: float = 1) -> bool:
-        """As `judge`, but it computes the exact answer only if the baseline's does not settle it."""
+        """Whether `judge` would find nothing wrong.
+
+        It skips the fp64 call if `found` is near the baseline.
+        """
         near = all(is_within(each, leeway) for each in self.from_baseline(found))
         return near or not mismatch(self.judge(found, leeway))
 
     def judge(self, found: Outputs, leeway: float = 1) -> list[Distance]:
-        """Distances from the exact answer. An output that is as good as the baseline's has none wrong."""
+        """Distances from the exact outputs, with `wrong` set to 0 for an output as good as the baseline.
+
+        `leeway` multiplies the tolerance.
+        """
         return [
             each._replace(wrong=0) if self._is_excused(index, found[index], each, leeway) else each
             for index, each in enumerate(self._distances(found, self._exact))
         ]
 
     def lost_precision(self, found: Outputs) -> tuple[float, float] | None:
-        """An output's relative error and the baseline's, if it is as coarse as TF32 and the baseline is not.
+        """If an output has errors like TF32's and the baseline has not, return both relative errors.
 
-        A long fp32 sum in a plain order is also far worse than the baseline. So the error must come near to
-        what rounding the inputs to TF32 causes, where that can be told from the baseline's own.
+        A long sequential fp32 sum is also far worse than the baseline, so that alone is not enough. The error
+        must also be close to that of rounding the inputs to TF32.
         """
         least, most = _COARSE_RANGE
         for index, each in enumerate(self._distances(found, self._exact)):
@@ -120,7 +130,7 @@ class Answer:
             return True
         theirs = self._baseline_distances[index]
         no_further = (
-            theirs.relative < _MEANINGLESS
+            theirs.relative < _NOISE_ERROR
             and ours.relative <= leeway * _TYPICAL_SLACK * theirs.relative
             and ours.worst <= leeway * _WORST_SLACK * theirs.worst
         )
@@ -128,20 +138,23 @@ class Answer:
 
     @cached_property
     def _exact(self) -> Outputs:
-        """In fp64, unless the model cannot run or fit so, or draws random numbers, which vary by dtype."""
+        """The outputs in fp64, or else at the model's own precision without TF32.
+
+        fp64 is skipped if the model fails in it, or draws random numbers, which differ by dtype.
+        """
         if not self._is_random:
             with suppress(RunFailed, RuntimeError, TypeError, MemoryError), _tf32_forbidden():
                 wide = self._call(self._reference.in_fp64, torch.Tensor.double)
                 if [each.shape for each in wide] == [each.shape for each in self.baseline]:
-                    return list(map(self._unless_noise, wide, self.baseline))
+                    return list(map(self._zeros_if_noise, wide, self.baseline))
         return self._without_tf32()
 
-    def _unless_noise(self, exact: torch.Tensor, baseline: torch.Tensor) -> torch.Tensor:
-        """Zeros for an output that is only rounding error, as is the mean of normalised values."""
+    def _zeros_if_noise(self, exact: torch.Tensor, baseline: torch.Tensor) -> torch.Tensor:
+        """Expect zeros for an output that is only rounding error, such as the mean of normalised values."""
         if baseline.is_floating_point() and baseline.numel():
             smallest, largest = map(float, baseline.aminmax())
             tiny = max(-smallest, largest) < default_tolerance(baseline.dtype)
-            if tiny and distance(baseline, exact).relative >= _MEANINGLESS:
+            if tiny and distance(baseline, exact).relative >= _NOISE_ERROR:
                 return torch.zeros_like(baseline)
         return exact
 
@@ -191,7 +204,7 @@ def _nudged(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _rounded_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
-    """Veltkamp's splitting, which keeps fp32's range."""
+    """Round to TF32's precision by Veltkamp's splitting, which keeps fp32's range."""
     scaled = tensor * (_TF32_STEP / _FP32_STEP + 1)
     return scaled.sub_(scaled - tensor)
 

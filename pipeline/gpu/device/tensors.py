@@ -25,7 +25,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def synthetic(shape: Sequence[int], dtype: str, device: torch.device, fill: str = "normal") -> torch.Tensor:
-    """Random integers are below 100, and under `normal` above -100 where the dtype has a sign."""
+    """A filled tensor. Random integers lie in 0..99, or in -99..99 for `normal` and a signed dtype."""
     tensor = torch.empty(shape, dtype=DTYPES[dtype], device=device)
     if fill in ("zeros", "ones"):
         return tensor.fill_(int(fill == "ones"))
@@ -36,7 +36,7 @@ def synthetic(shape: Sequence[int], dtype: str, device: torch.device, fill: str 
 
 
 def spread_sample(tensor: torch.Tensor) -> torch.Tensor:
-    """About a million of its finite values, from all over it, in fp64."""
-    # An odd stride does not fall on one column of a matrix whose width is a power of two.
+    """About a million finite values, taken evenly from the whole tensor, in fp64."""
+    # An odd stride avoids sampling a single column of a matrix whose width is a power of two.
     sample = tensor.flatten()[:: tensor.numel() // _SAMPLE | 1].double()
     return sample[sample.isfinite()]

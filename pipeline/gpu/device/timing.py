@@ -1,4 +1,4 @@
-"""The one timer. Every figure in a capture is a sample taken here."""
+"""The timer that takes every sample in a capture."""
 
 import random
 import time
@@ -13,11 +13,11 @@ from pipeline.gpu.device.monitor import Monitor
 from pipeline.gpu.jobs import Json, Settings
 
 _FLUSH_BYTES = 256 * 2**20
-# A GPU that was idle needs time, more than calls, to raise its clocks.
+# An idle GPU takes time to raise its clocks, however many calls are made.
 _WARMUP_SECONDS = 0.025
-# About as long as a flush takes.
+# With a warm cache, a stall of about the length of an L2 flush takes the flush's place.
 _HEAD_START_CYCLES = 200_000
-# A call is safe from a busy host only if it is this long, and this many times longer than its launching.
+# A busy host cannot slow a call that takes this long, and this many times longer than its launch.
 _GPU_BOUND_NS = 5_000_000
 _GPU_BOUND_RATIO = 20
 _SHUFFLER = random.SystemRandom()
@@ -31,11 +31,11 @@ class _Sample(NamedTuple):
 
 @dataclass
 class Timed:
-    """A call to time, and its samples once it has been.
+    """A call to time, and its samples afterwards.
 
-    `before` runs ahead of each call and `after` is given each timed call's result, both off the clock.
-    `overhangs_ns` holds how long after each sample's end the whole device fell idle.
-    `host_bound` says whether a busy host could slow the call, as far as the warm-up shows.
+    `before` runs before each call, and `after` receives each timed call's result. Neither is timed.
+    `overhangs_ns` holds the time from the end of each sample until the whole device was idle. `host_bound`
+    says whether a busy host could slow the call, judging by the warm-up.
     """
 
     call: Callable[[], Any]
@@ -70,7 +70,7 @@ class Timer:
             while time.monotonic() < until:
                 self._sample(timed)
         for _ in range(self.settings.samples):
-            # On an H100 every second launch can take 1 µs longer. A fixed order would bill the same calls.
+            # On an H100 every second launch can take 1 µs longer, so a fixed order would be biased.
             for timed in _SHUFFLER.sample(calls, len(calls)):
                 sample, overhang, _ = self._sample(timed, timed.after)
                 timed.samples_ns.append(max(sample, 1))
@@ -85,7 +85,7 @@ class Timer:
             torch.cuda.synchronize(self.device)
 
     def is_usable(self) -> bool:
-        """After a fault or a failed assertion on the GPU, every call of this process to it fails."""
+        """Whether the GPU still works. After a fault or a failed device assertion, all CUDA calls fail."""
         try:
             self.synchronize()
         except RuntimeError:
@@ -93,7 +93,7 @@ class Timer:
         return True
 
     def seed(self, seed: int) -> None:
-        """Seed this device alone: `torch.manual_seed` does so much that it slows the sample after it."""
+        """Seed only the CPU and this GPU. `torch.manual_seed` does more, and slows the next sample."""
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)

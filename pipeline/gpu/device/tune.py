@@ -3,7 +3,7 @@
 import torch
 
 from pipeline.gpu.device.comparison import Comparison
-from pipeline.gpu.device.cublaslt import CublasError, Gemm
+from pipeline.gpu.device.cublaslt import CublasError, LtMatmul
 from pipeline.gpu.device.tensors import synthetic
 from pipeline.gpu.device.timing import Timed, Timer
 from pipeline.gpu.failures import RunFailed, outcome_of
@@ -22,19 +22,19 @@ def measure(job: Job, timer: Timer) -> list[Json]:
     workspace = torch.empty(gemm["workspace_bytes"], dtype=torch.uint8, device=device)
     outcomes: list[Json] = []
     correct: dict[int, Timed] = {}
-    with Gemm(gemm) as library:
+    with LtMatmul(gemm) as library:
         for rank, heuristic in enumerate(library.ranked(RANKS)):
             outcome: Json = {"id": f"{job.id}/rank{rank}", "rank": rank}
             launch = library.launcher(heuristic, x, w, y, workspace)
-            comparison = Comparison()
+            errors = Comparison()
             y.copy_(initial)
             try:
                 launch()
-                comparison.require_match(y, expected.to(y.dtype))
+                errors.require_match(y, expected.to(y.dtype))
             except (CublasError, RunFailed) as error:
                 outcome |= outcome_of(error)
             else:
-                outcome["check"] = comparison.check()
+                outcome["check"] = errors.check()
                 correct[rank] = Timed(launch)
             outcomes.append(outcome)
         if not outcomes:

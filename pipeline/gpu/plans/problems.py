@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
-from pipeline.gpu.jobs import Job, Json, Source
+from pipeline.gpu.jobs import Job, Json, SourceFile
 from pipeline.gpu.plans.values import add_tolerance
 
 MODES = ("eager", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "cudagraphs")
 PRECISIONS = ("fp32", "fp16", "bf16")
 _LEVEL_FOLDER = re.compile(r"level_?(\d+)")
 _NUMBERED = re.compile(r"(\d+)_")
-GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
+GENERATED_NAME = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,20 +54,24 @@ def plan(arguments: argparse.Namespace, environment: Json) -> list[Job]:
     return jobs_for(problems, candidates, precisions, modes, arguments.model, arguments.tolerance)
 
 
-def read_problems(paths: list[Path]) -> list[Source]:
+def read_problems(paths: list[Path]) -> list[SourceFile]:
     problems = _modules(paths, "Model")
     require_distinct([name_of(problem) for problem in problems], "problems")
     return problems
 
 
 def jobs_for(
-    problems: list[Source],
-    candidates: list[Source],
+    problems: list[SourceFile],
+    candidates: list[SourceFile],
     precisions: Sequence[str],
     modes: Sequence[str],
     model: str | None,
     tolerance: float | None,
 ) -> list[Job]:
+    """The baseline jobs of each problem and precision, followed by its candidates' jobs.
+
+    If there are candidates, problems without one are skipped, and the eager baseline is always timed.
+    """
     assigned = _assign(candidates, problems)
     if assigned:
         problems = [problem for problem in problems if problem in assigned]
@@ -82,18 +86,18 @@ def jobs_for(
     return jobs
 
 
-def subject_of(problem: Source, precision: str) -> Json:
-    return {"problem": problem.describe() | place_of(problem), "precision": precision}
+def subject_of(problem: SourceFile, precision: str) -> Json:
+    return {"problem": problem.describe() | level_and_id(problem), "precision": precision}
 
 
-def _baseline(problem: Source, precision: str, mode: str) -> Job:
+def _baseline(problem: SourceFile, precision: str, mode: str) -> Job:
     subject = subject_of(problem, precision) | {"mode": mode}
     return Job(f"{name_of(problem)}/{precision}/{mode}", "problems", subject, {"problem": problem})
 
 
-def _candidate(eager: Job, source: Source, model: str | None, tolerance: float | None) -> Job:
+def _candidate(eager: Job, source: SourceFile, model: str | None, tolerance: float | None) -> Job:
     candidate = source.describe()
-    if generated := GENERATED.fullmatch(source.path.name):
+    if generated := GENERATED_NAME.fullmatch(source.path.name):
         candidate["sample_id"] = int(generated[3])
     if model:
         candidate["model"] = model
@@ -102,27 +106,27 @@ def _candidate(eager: Job, source: Source, model: str | None, tolerance: float |
     if tolerance:
         subject["tolerance"] = tolerance
     name = eager.id.removesuffix("eager") + source.path.name
-    return Job(name, "candidates", subject, eager.sources | {"candidate": source})
+    return Job(name, "judge", subject, eager.sources | {"candidate": source})
 
 
-def _modules(paths: list[Path], defining: str) -> list[Source]:
-    """Each file that is named, and each in a named folder that mentions the class."""
+def _modules(paths: list[Path], defining: str) -> list[SourceFile]:
+    """The named files, and the files in the named folders that define the class `defining`."""
     found = []
     for path in paths:
         if not path.is_dir():
-            found.append(Source.read(path))
+            found.append(SourceFile.read(path))
             continue
-        inside = [Source.read(file) for file in sorted(path.rglob("*.py"), key=_natural_order)]
-        inside = [source for source in inside if _belongs(source, defining)]
+        inside = [SourceFile.read(file) for file in sorted(path.rglob("*.py"), key=_natural_order)]
+        inside = [source for source in inside if _is_module_of(source, defining)]
         if not inside:
             raise InputError(f"{path}: no Python file here defines the class {defining}. Check the path.")
         found += inside
     return list(dict.fromkeys(found))
 
 
-def _belongs(source: Source, defining: str) -> bool:
+def _is_module_of(source: SourceFile, defining: str) -> bool:
     # A generated file is an attempt even if it lacks the class, and must count as a failure.
-    is_candidate = GENERATED.fullmatch(source.path.name) or re.search(r"\bModelNew\b", source.text)
+    is_candidate = GENERATED_NAME.fullmatch(source.path.name) or re.search(r"\bModelNew\b", source.text)
     if defining == "ModelNew":
         return bool(is_candidate)
     return not is_candidate and bool(re.search(r"^class Model\b", source.text, re.MULTILINE))
@@ -132,9 +136,9 @@ def _natural_order(path: Path) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def place_of(source: Source) -> Json:
-    """The level and the problem's number, as far as the path gives them."""
-    if generated := GENERATED.fullmatch(source.path.name):
+def level_and_id(source: SourceFile) -> Json:
+    """The level and the problem's number, where the path gives them."""
+    if generated := GENERATED_NAME.fullmatch(source.path.name):
         return {"level": int(generated[1]), "id": int(generated[2])}
     matches = {
         "level": _LEVEL_FOLDER.fullmatch(source.path.parent.name),
@@ -143,19 +147,22 @@ def place_of(source: Source) -> Json:
     return {key: int(match[1]) for key, match in matches.items() if match}
 
 
-def name_of(problem: Source) -> str:
-    level = place_of(problem).get("level")
+def name_of(problem: SourceFile) -> str:
+    level = level_and_id(problem).get("level")
     return problem.path.name if level is None else f"level{level}/{problem.path.name}"
 
 
-def _assign(candidates: list[Source], problems: list[Source]) -> dict[Source, list[Source]]:
-    assigned: dict[Source, list[Source]] = {}
+def _assign(candidates: list[SourceFile], problems: list[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
+    """The candidates of each problem, matched by level and number."""
+    assigned: dict[SourceFile, list[SourceFile]] = {}
     for candidate in candidates:
-        place = place_of(candidate)
-        matching = [problem for problem in problems if _is_for(place, place_of(problem), len(problems) == 1)]
+        numbers = level_and_id(candidate)
+        matching = [
+            problem for problem in problems if _is_for(numbers, level_and_id(problem), len(problems) == 1)
+        ]
         if len(matching) == 1:
             assigned.setdefault(matching[0], []).append(candidate)
-        elif matching or "id" not in place:
+        elif matching or "id" not in numbers:
             raise UsageError(
                 f"{candidate.path}: its name does not say which problem it is for. Give one problem, "
                 "or name it level_L_problem_N_sample_K_kernel.py or levelL/N_anything.py."
@@ -174,5 +181,7 @@ def require_distinct(names: list[str], what: str) -> None:
     seen = set()
     for name in names:
         if name in seen:
-            raise UsageError(f"Two {what} would both be called {name}. Rename one, or measure them apart.")
+            raise UsageError(
+                f"Two {what} would both be called {name}. Rename one, or measure them separately."
+            )
         seen.add(name)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
-from pipeline.gpu.jobs import Job, Json, Source
+from pipeline.gpu.jobs import Job, Json, SourceFile
 from pipeline.gpu.plans import problems
 from pipeline.gpu.plans.values import add_tolerance
 
 _RESULTS = "eval_results.json"
-# The evaluation's settings come before the generation's.
+# In order of precedence.
 _CONFIGS = ("eval_config.yaml", "generation_config.yaml")
 
 
@@ -41,12 +41,14 @@ def plan(arguments: argparse.Namespace, environment: Json) -> list[Job]:
 def _plan_run(folder: Path, arguments: argparse.Namespace) -> list[Job]:
     verdicts = _verdicts(folder / _RESULTS)
     kernels = [
-        Source.read(path) for path in sorted(folder.iterdir()) if problems.GENERATED.fullmatch(path.name)
+        SourceFile.read(path)
+        for path in sorted(folder.iterdir())
+        if problems.GENERATED_NAME.fullmatch(path.name)
     ]
     if not kernels:
         raise InputError(f"{folder}: holds no level_L_problem_N_sample_K_kernel.py. Name a run's folder.")
-    if len({problems.place_of(kernel)["level"] for kernel in kernels}) > 1:
-        raise InputError(f"{folder}: has kernels of several levels, and {_RESULTS} names none. Part them.")
+    if len({problems.level_and_id(kernel)["level"] for kernel in kernels}) > 1:
+        raise InputError(f"{folder}: mixes levels, which {_RESULTS} cannot tell apart. Split it by level.")
     precision = arguments.precision or _setting(folder, "precision") or "fp32"
     if precision not in problems.PRECISIONS:
         raise InputError(f"{folder}: its precision, {precision!r}, is not known. Pass --precision.")
@@ -55,19 +57,21 @@ def _plan_run(folder: Path, arguments: argparse.Namespace) -> list[Job]:
     jobs = []
     for job in problems.jobs_for(modules, kernels, [precision], ["eager"], model, arguments.tolerance):
         if candidate := job.subject.get("candidate"):
-            key = (problems.place_of(job.sources["candidate"])["id"], candidate["sample_id"])
+            key = (problems.level_and_id(job.sources["candidate"])["id"], candidate["sample_id"])
             job = replace(job, subject=job.subject | {"reported": verdicts.pop(key, "none")})
         jobs.append(job)
     measured = {job.sources.get("candidate") for job in jobs}
     left_out = [f"{kernel.path.name} has no problem" for kernel in kernels if kernel not in measured]
-    left_out += [f"problem {number}, sample {sample} has a result only" for number, sample in verdicts]
+    left_out += [
+        f"problem {number}, sample {sample} has a result but no kernel" for number, sample in verdicts
+    ]
     if left_out:
         print(f"{folder}: not measured: {'; '.join(left_out)}.", file=sys.stderr)
     return jobs
 
 
 def _problems_of(folder: Path) -> Path:
-    """A checkout keeps its runs in runs/, and its problems in KernelBench/."""
+    """The problems of the KernelBench checkout that holds the run, as in CHECKOUT/runs/NAME."""
     for checkout in folder.resolve().parents[:2]:
         if any((checkout / "KernelBench").glob("level*/*.py")):
             return checkout / "KernelBench"
@@ -75,10 +79,10 @@ def _problems_of(folder: Path) -> Path:
 
 
 def _verdicts(path: Path) -> dict[tuple[int, int], str]:
-    """The run's verdict by problem and sample. A problem has one result, or a list of them."""
+    """The run's verdicts by problem and sample. In the file, a problem has one result or a list of them."""
     verdicts = {}
     try:
-        for number, results in json.loads(Source.read(path).text.removeprefix("\ufeff")).items():
+        for number, results in json.loads(SourceFile.read(path).text.removeprefix("\ufeff")).items():
             for result in results if isinstance(results, list) else filter(None, [results]):
                 verdict = {True: "passed", False: "failed"}[result["correctness"]]
                 verdicts[int(number), int(result.get("sample_id", 0))] = verdict
@@ -91,9 +95,9 @@ def _verdicts(path: Path) -> dict[tuple[int, int], str]:
 
 
 def _setting(folder: Path, key: str) -> str | None:
-    """A plain top-level value of the run's YAML files. A GPU host need not have a YAML library."""
+    """A top-level value from the run's YAML files, read by pattern as a GPU host may lack PyYAML."""
     for path in filter(Path.is_file, (folder / name for name in _CONFIGS)):
-        found = re.search(rf"^{key}: *['\"]?([^'\"#\r\n]{{1,200}})", Source.read(path).text, re.MULTILINE)
+        found = re.search(rf"^{key}: *['\"]?([^'\"#\r\n]{{1,200}})", SourceFile.read(path).text, re.MULTILINE)
         if found and found[1].strip() not in ("", "None", "null", "~"):
             return found[1].strip()
     return None

@@ -9,7 +9,7 @@ from pipeline.gpu.plans.values import positive_integer, positive_number
 _GIB = 2**30
 _DTYPES = ("int8", "int16", "int32", "fp16", "bf16", "fp32", "fp64")
 _WITHOUT_MATMUL = ("int16", "int32")
-# What the CUDA context, the operands and the buffer that flushes the cache need beside the held memory.
+# Memory left free for the CUDA context, the operands and the buffer that flushes the cache.
 _HEADROOM_GIB = 2
 
 

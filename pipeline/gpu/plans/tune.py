@@ -74,7 +74,7 @@ def _table(path: Path) -> list[tuple[tuple[int, ...], tuple[str, ...]]]:
         elif entry.count("|") > 1:
             raise InputError(
                 f"{path}: line {number} is not 'gpu | rows inner columns | input output set|add | rank'. "
-                "Mend it, or start it with #."
+                "Fix it, or comment it out with #."
             )
     if not gemms:
         raise InputError(f"{path}: holds no line of a kime table. Check the path.")

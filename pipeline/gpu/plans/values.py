@@ -36,7 +36,7 @@ def gemm_shape(text: str) -> tuple[int, ...]:
 
 
 def gemm_types(text: str) -> tuple[str, ...]:
-    """As kime spells them. `fp16` is taken for `f16`."""
+    """Parse a GEMM's types in kime's spelling, such as `f16,f32,add`. `fp16` is accepted for `f16`."""
     if match := re.fullmatch(GEMM_TYPES, text.strip().lower().replace("fp", "f")):
         return match.groups()
     raise argparse.ArgumentTypeError(f"{text!r} is not f16 or f32, twice, and set or add, as f16,f32,add")

@@ -156,6 +156,8 @@ PROBLEMS = {
         {
             "checks_the_half_it_reads": (DEPENDENT, HALF_IF_USUAL.format("x[:512]")),
             "checks_every_other_value": (DEPENDENT, HALF_IF_USUAL.format("x[:, ::2]")),
+            "skips_the_last_row": (DEPENDENT, HALF_IF_USUAL.format("x[:-1]")),
+            "skips_the_first_column": (DEPENDENT, HALF_IF_USUAL.format("x[:, 1:]")),
         },
     ),
     "scaled": (

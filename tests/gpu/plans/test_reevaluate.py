@@ -49,7 +49,7 @@ def test_what_cannot_be_paired_is_named(run, capsys):
     assert [job.subject["reported"] for job in plan("reevaluate", run)[1:]] == ["passed", *["none"] * 3]
     warning = capsys.readouterr().err
     assert "level_1_problem_9_sample_0_kernel.py has no problem" in warning
-    assert "problem 8, sample 0 has a result only" in warning
+    assert "problem 8, sample 0 has a result but no kernel" in warning
 
 
 def test_a_run_outside_a_checkout_must_name_its_problems(run, tmp_path):

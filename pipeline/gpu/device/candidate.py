@@ -1,4 +1,4 @@
-"""The only process that runs a candidate. It calls and times it as the judge asks, and sees no answer."""
+"""The process that runs a candidate. It serves the judge's requests, and never sees an expected output."""
 
 import os
 import pickle
@@ -15,17 +15,17 @@ from pipeline.gpu.device.guard import Guard
 from pipeline.gpu.device.link import JudgeLink, as_bytes, release_memory
 from pipeline.gpu.device.modules import SEED, Problem, load
 from pipeline.gpu.device.monitor import Monitor
-from pipeline.gpu.device.session import choose_device
+from pipeline.gpu.device.runner import choose_device
 from pipeline.gpu.device.timing import Timed, Timer
 from pipeline.gpu.device.variants import Draw, FilledParameters, Filling
 from pipeline.gpu.failures import CHEATING, OTHER_STREAM, RunFailed, outcome_of
 from pipeline.gpu.jobs import Job, Json, Settings
 
-# Some 20 ms: long enough for the host to queue all of a candidate's work before any of it starts.
-_GATE_CYCLES = 40_000_000
+# About 20 ms: long enough for the host to queue all of a candidate's work before any of it starts.
+_STALL_CYCLES = 40_000_000
 _LONG_WAIT_SECONDS = 0.1
-# The judge times these, or sends many of them, so they skip the search for patches.
-_BRIEF = ("show", "repeat")
+# These requests are timed or frequent, so they skip the guard's search for patched functions.
+_UNGUARDED_REQUESTS = ("show", "repeat")
 
 
 def serve(connection: Connection, settings: Settings, variables: dict[str, str]) -> None:
@@ -33,16 +33,16 @@ def serve(connection: Connection, settings: Settings, variables: dict[str, str])
     judge = JudgeLink(connection)
     torch.backends.cuda.matmul.allow_tf32 = settings.tf32
     timer = Timer(choose_device(settings.device), settings, Monitor(None), judge.pause_builds)
-    contestant = Contestant(timer)
+    host = CandidateHost(timer)
     require_untouched = Guard().require_untouched
     while True:
         request, arguments = judge.request()
         try:
             try:
                 with torch.no_grad():
-                    reply = {"answer": getattr(contestant, request)(*arguments)}
+                    reply = {"answer": getattr(host, request)(*arguments)}
             finally:
-                if request not in _BRIEF:
+                if request not in _UNGUARDED_REQUESTS:
                     require_untouched()
                     release_memory(timer.device)
         except (Exception, SystemExit) as error:
@@ -50,8 +50,11 @@ def serve(connection: Connection, settings: Settings, variables: dict[str, str])
         judge.reply(reply)
 
 
-class Contestant:
-    """Every call of the candidate gets new values in the same tensors, so a remembered result is wrong."""
+class CandidateHost:
+    """Holds the candidate's model and inputs. Each public method is a request that the judge can send.
+
+    Every call gets new values in the same input tensors, so a cached result is wrong.
+    """
 
     def __init__(self, timer: Timer) -> None:
         self._timer = timer
@@ -76,13 +79,13 @@ class Contestant:
         self._filled.redraw(chosen, seed, everywhere)
 
     def trial(self, draw: Draw) -> Json:
-        """One call.
+        """Call the candidate once, and keep its outputs.
 
-        Its inputs arrive behind a stall and its output is copied at once, so work on a stream that is not
-        joined at both ends gives wrong values.
+        The inputs are written behind a stall and the output is copied at once. So work on a second stream
+        gives wrong values, unless it is synchronised with the main stream at both ends.
         """
         values = draw.inputs(self._problem)
-        self._timer.stall(_GATE_CYCLES)
+        self._timer.stall(_STALL_CYCLES)
         self._deliver(values, draw.seed)
         self._outputs = _snapshot(self._call())
         self._timer.synchronize()
@@ -93,8 +96,8 @@ class Contestant:
         ]
         return {"forms": self._forms(), "changed": changed}
 
-    def patient_trial(self, draw: Draw) -> Json:
-        """One call, with a wait for all work before it and after it."""
+    def trial_with_wait(self, draw: Draw) -> Json:
+        """Like `trial`, but wait for all streams and threads before and after the call."""
         self._deliver(draw.inputs(self._problem), draw.seed)
         self._timer.synchronize()
         output = self._call()
@@ -103,34 +106,34 @@ class Contestant:
         self._outputs = _snapshot(output)
         return {"forms": self._forms()}
 
-    def samples(self, first_seed: int, audited: int) -> Json:
-        """Time it, and keep the output and the seed of the `audited` sample."""
-        seed = audited_seed = first_seed
+    def samples(self, first_seed: int, checked: int) -> Json:
+        """Time the candidate, and keep the output and the seed of sample number `checked`."""
+        seed = checked_seed = first_seed
 
         def refresh() -> None:
             nonlocal seed
             seed += 1
             values = self._problem.inputs(seed)
-            # Drawing cools the host's caches, which slows a model of many small launches. A baseline's call
-            # follows another call, so this one must too. It is made on the old values.
+            # Drawing inputs evicts the CPU's caches, which slows a model with many small launches. A baseline
+            # is timed straight after another call, so make one here too, on the old values.
             if timed.host_bound:
                 self._call()
             self._deliver(values, seed)
 
         def keep(output: Any) -> None:
-            nonlocal audited_seed
-            if len(timed.samples_ns) == audited:
-                self._outputs, audited_seed = _snapshot(output), seed
+            nonlocal checked_seed
+            if len(timed.samples_ns) == checked:
+                self._outputs, checked_seed = _snapshot(output), seed
 
         timed = Timed(self._call, before=refresh, after=keep)
         self._timer.time(timed)
-        # The audited call's overhang includes its snapshot.
-        overhangs = timed.overhangs_ns[:audited] + timed.overhangs_ns[audited + 1 :]
+        # The checked call's overhang includes its snapshot.
+        overhangs = timed.overhangs_ns[:checked] + timed.overhangs_ns[checked + 1 :]
         timing = {"samples_ns": timed.samples_ns, "overhang_ns": median(overhangs or [0])}
-        return timing | {"forms": self._forms(), "seed": audited_seed}
+        return timing | {"forms": self._forms(), "seed": checked_seed}
 
     def idle_overhang(self) -> float:
-        """What this host takes to notice an idle GPU."""
+        """The overhang of a call that does no GPU work, which is this host's own latency."""
         idle = Timed(lambda: time.sleep(0.001))
         self._timer.time(idle)
         return median(idle.overhangs_ns)
@@ -147,6 +150,7 @@ class Contestant:
         return footprint.kernels(self._call)
 
     def show(self, index: int, part: int) -> None:
+        """Copy one window-sized part of an output into the memory that is shared with the judge."""
         size = len(self._window)
         shown = as_bytes(self._outputs[index])[part * size : (part + 1) * size]
         self._window[: len(shown)].copy_(shown)
@@ -176,11 +180,11 @@ def _copy(value: Any) -> Any:
 
 
 def _snapshot(output: Any) -> list[torch.Tensor]:
-    """The output as it is when the timer stops."""
+    """Copy the output as it is when the timer stops."""
     values = leaves(output)
     for value in values:
         if type(value) not in (torch.Tensor, torch.nn.Parameter, bool, int, float):
-            raise RunFailed(CHEATING, f"It returns a {type(value).__name__}, which could put off its work.")
+            raise RunFailed(CHEATING, f"It returns a {type(value).__name__}, which could defer its work.")
     on_gpu = any(getattr(value, "is_cuda", False) for value in values)
     if on_gpu and torch.cuda.current_stream() != torch.cuda.default_stream():
         raise RunFailed(CHEATING, OTHER_STREAM)

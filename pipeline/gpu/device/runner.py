@@ -1,4 +1,4 @@
-"""A worker's hold on its device: chooses it, describes it, and runs jobs on it."""
+"""Selects a worker's device, describes its environment, and runs jobs on it."""
 
 import gc
 import platform
@@ -16,7 +16,7 @@ from pipeline.gpu.failures import RunFailed
 from pipeline.gpu.jobs import Job, Json, NoDeviceError, Settings
 
 
-class Session:
+class JobRunner:
     def __init__(self, settings: Settings, pause_builds: Callable[[bool], None]) -> None:
         device = choose_device(settings.device)
         on_gpu = device.type == "cuda"
