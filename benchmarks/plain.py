@@ -8,7 +8,7 @@ import time
 import rfc8785
 from jsonschema import Draft202012Validator
 
-from pipeline.records.schemas import FILES, schema_documents
+from pipeline.records.validation import FILES, schema_documents
 
 HOST = "H100_lab"
 FILE = f"{HOST}/baseline_time_torch.json"

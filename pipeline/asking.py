@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from pipeline.questions.sources import Source
     from pipeline.questions.tuning_gains import TuningGains
     from pipeline.render.answer import Answer
-    from pipeline.sources.checkout import Place
+    from pipeline.sources.checkout import CheckoutState
 
 Asked = TypeVar("Asked", bound="Answer")
 StrPath = str | PathLike[str]
@@ -57,7 +57,7 @@ class Questions:
         self,
         results: Sequence[str],
         git: StrPath,
-        place: "Place",
+        place: "CheckoutState",
         settings: Mapping[str, object],
         mapping: StrPath | None,
     ) -> "Recorded":
@@ -160,10 +160,10 @@ class Questions:
         """
         from pipeline.questions.gate import Gated
         from pipeline.questions.rules import Rules
-        from pipeline.sources.checkout import place_of
+        from pipeline.sources.checkout import checkout_state
 
         rules = Rules.parse(fail_on_regression, False, allow_missing, thresholds, Path(git))
-        place = place_of(os.fspath(git), rules.main, base, paths := listed(results))
+        place = checkout_state(os.fspath(git), rules.main, base, paths := listed(results))
         recorded = self._record(paths, git, place, settings or {}, mapping)
         return self._ask(lambda source: Gated(source, recorded, rules, statistic))
 

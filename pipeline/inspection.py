@@ -14,8 +14,7 @@ from pipeline.errors import InputError, LedgerError, UsageError
 from pipeline.ingestion.admit import admit
 from pipeline.ingestion.convert import read_one
 from pipeline.ingestion.history import origin_of
-from pipeline.ingestion.precedents import Precedent, Precedents
-from pipeline.ingestion.surroundings import Around, Upstream
+from pipeline.ingestion.local_file import FolderSurroundings, Precedent, Precedents, Upstream
 from pipeline.readers import blaming_the_file, recognise, table
 from pipeline.readers.file import MAPPING, InputFile
 from pipeline.readers.parsing.encoding import decompress
@@ -24,7 +23,7 @@ from pipeline.readers.plain_table.grid import Grid
 from pipeline.readers.plain_table.mapping_text import mapping_toml, questions_toml, roles_of
 from pipeline.records.context import Context
 from pipeline.records.privacy import HIDDEN, is_secret
-from pipeline.records.timing import Unit
+from pipeline.records.units import Unit
 from pipeline.settings import Options, StrPath
 from pipeline.sources.folder import read_file
 from pipeline.sources.source_file import SourceFile
@@ -76,7 +75,7 @@ def inspect(
         given = {**options.settings_above(path), **options.given, **options.mapping_for(path, is_data=True)}
         with Store.for_dry_run(store) as opened, blaming_the_file("results"):
             inputs = opened.survey().inputs if opened.exists() else []
-            around = Around(path, opened, None, Upstream.among(inputs))
+            around = FolderSurroundings(path, opened, None, Upstream.among(inputs))
             precedents = Precedents(inputs).of(origin_of(path), given.get("collection"))
             return _inspect(source, {key: value for key, value in given.items() if value}, around, precedents)
     except InputError as error:
@@ -84,7 +83,7 @@ def inspect(
 
 
 def _inspect(
-    source: SourceFile, settings: dict[str, str], around: Around, precedents: Sequence[Precedent]
+    source: SourceFile, settings: dict[str, str], around: FolderSurroundings, precedents: Sequence[Precedent]
 ) -> Inspection:
     data = decompress(source.data or b"", in_proportion=True)
     facts = {MAPPING: settings[MAPPING]} if MAPPING in settings else {}

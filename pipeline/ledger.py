@@ -18,9 +18,8 @@ from pipeline.errors import StoreError, UsageError
 from pipeline.ingestion import spools
 from pipeline.python_values import Results
 from pipeline.questions.retrying import of_one_state
-from pipeline.store import maintenance, snapshots, verification
+from pipeline.store import maintenance, snapshots
 from pipeline.store.blobs import Content
-from pipeline.store.findings import Verification
 from pipeline.store.receipts import Input
 from pipeline.store.rows import Converted, Outcome
 from pipeline.store.snapshots import Snapshot
@@ -36,9 +35,10 @@ if TYPE_CHECKING:
     from pipeline.ingestion.removal import Removal
     from pipeline.questions.sources import Source
     from pipeline.settings import Mappings, Options
-    from pipeline.sources.checkout import Place
-    from pipeline.sources.folder import Found
+    from pipeline.sources.checkout import CheckoutState
+    from pipeline.sources.folder import FoundFile
     from pipeline.sources.source_file import InMemory
+    from pipeline.store.verification import Verification
 
 # Ingestion, with its readers and Polars, is imported where it is needed: a question starts sooner without.
 _PARALLEL_FROM_SEGMENTS = 32  # with fewer, starting worker processes costs more than it saves
@@ -78,7 +78,7 @@ class Ledger(Questions):
         `settings` are the keys of `--set`, `columns` gives the role of a table's columns by name, and
         `mapping` is a TOML file or its keys as a dict. The other arguments are the flags of `kledger ingest`.
         """
-        from pipeline.ingestion.in_memory import paths_or_bytes
+        from pipeline.ingestion.local import paths_or_bytes
         from pipeline.settings import Options
 
         options = Options.parse(
@@ -92,7 +92,7 @@ class Ledger(Questions):
         summary.files += missing
         return summary
 
-    def _found(self, paths: StrPath | Iterable[StrPath]) -> tuple[list[Found], list[Outcome]]:
+    def _found(self, paths: StrPath | Iterable[StrPath]) -> tuple[list[FoundFile], list[Outcome]]:
         """The files, and an error for each path that does not exist."""
         from pipeline.ingestion.history import origin_of
         from pipeline.ingestion.local import files_at
@@ -104,7 +104,7 @@ class Ledger(Questions):
 
     def _ingest(
         self,
-        files: Sequence[Found | InMemory],
+        files: Sequence[FoundFile | InMemory],
         options: Options,
         *,
         dry_run: bool = False,
@@ -126,7 +126,7 @@ class Ledger(Questions):
         self,
         results: Sequence[str],
         git: StrPath,
-        place: Place,
+        place: CheckoutState,
         settings: Mapping[str, object],
         mapping: Mappings | None,
     ) -> Recorded:
@@ -166,7 +166,7 @@ class Ledger(Questions):
             )
         Store.open(self.store)
         with self.writing(dry_run) as store:
-            request = removal.Request(named, whole, newest, all_machines, erase)
+            request = removal.RemovalRequest(named, whole, newest, all_machines, erase)
             removed = removal.remove(store, request, Workers(progress=self.progress))
         removed.dry_run = dry_run
         return removed
@@ -179,8 +179,10 @@ class Ledger(Questions):
 
     def verify(self) -> Verification:
         """Finishes interrupted writes, and rechecks every byte, digest, reference and count."""
+        from pipeline.store import verification
+
         if (store := self._to_read()).frozen:
-            return snapshots.verify(store)
+            return verification.verify_snapshot(store)
         with self._pool_over(store) as workers:
             with suppress(StoreError):  # the checks will say what is in the way
                 maintenance.recover(store, convert, workers, mend=False)

@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
-from pipeline.ingestion.history import History
-from pipeline.records.labels import LABEL_PREFIX
+from pipeline.ingestion.history import InputHistory
+from pipeline.records.observation import LABEL_PREFIX
 from pipeline.settings import Options
-from pipeline.sources.checkout import Place
-from pipeline.sources.folder import Found
+from pipeline.sources.checkout import CheckoutState
+from pipeline.sources.folder import FoundFile
 from pipeline.store.survey import StoredInput
 from pipeline.summary import Summary
 
@@ -23,7 +23,7 @@ CHECKOUT_LABEL = "checkout"  # of a dirty tree's runs: its commit, and a digest 
 
 @dataclass(frozen=True)
 class Recorded:
-    place: Place
+    place: CheckoutState
     main: str  # the main branch's collection
     collection: str
     state: str
@@ -33,11 +33,11 @@ class Recorded:
 
 
 def record(
-    files: Sequence[Found],
+    files: Sequence[FoundFile],
     options: Options,
-    place: Place,
+    place: CheckoutState,
     held: Sequence[StoredInput],
-    ingest: Callable[[Sequence[Found], Options], Summary],
+    ingest: Callable[[Sequence[FoundFile], Options], Summary],
 ) -> Recorded:
     """`options` have the user's settings and the checkout. `held` are the store's inputs."""
     if forbidden := options.given.keys() & {"commit", "branch"}:
@@ -54,7 +54,7 @@ def record(
         if place.changes
         else {LABEL_PREFIX + CHECKOUT_LABEL: ""}
     )
-    history, occasion = History(held, {}), (None, state) if place.changes else (place.commit, None)
+    history, occasion = InputHistory(held, {}), (None, state) if place.changes else (place.commit, None)
     stale = {file.path for file in files if _is_of_another_commit(file.path, history, occasion)}
     given = Options(
         {**options.given, **own}, None if place.changes else options.git, mappings=options.mappings
@@ -82,14 +82,14 @@ def record(
     return Recorded(place, main, collection, state, has_results, [*summary.errors, *rejects[:10]], warnings)
 
 
-def _settings_above(files: Sequence[Found], options: Options) -> Mapping[str, str]:
+def _settings_above(files: Sequence[FoundFile], options: Options) -> Mapping[str, str]:
     try:
         return options.settings_above(files[0].path) if files else {}
     except InputError as error:
         raise UsageError(str(error)) from None
 
 
-def _is_of_another_commit(path: Path, history: History, occasion: tuple[str | None, str | None]) -> bool:
+def _is_of_another_commit(path: Path, history: InputHistory, occasion: tuple[str | None, str | None]) -> bool:
     """A file that was measured on a dirty tree may be recorded again, once those changes are committed."""
     if not (versions := history.of(path).versions) or not path.exists():
         return False

@@ -15,7 +15,7 @@ from msgspec import structs
 
 from pipeline.errors import OUT_OF_MEMORY, InputError, RawFileError
 from pipeline.ingestion.admit import refuse
-from pipeline.ingestion.convert import Reading, build, convert, read, read_one
+from pipeline.ingestion.convert import ParsedInput, build, convert, read, read_one
 from pipeline.ingestion.reconcile import Change, withdrawals
 from pipeline.ingestion.repeats import number_repeated_measurements
 from pipeline.records.builder import Builder
@@ -211,7 +211,7 @@ def _unless_worse(change: Change, converted: Converted) -> Converted:
     return _refusal(change.input, InputError(message, "no_measurement"))
 
 
-def _refusal(source: Input, error: InputError) -> Reading:
+def _refusal(source: Input, error: InputError) -> ParsedInput:
     return read_one(refuse(SourceFile(source.origin, source.name, source.collection), error), Content())
 
 
@@ -231,7 +231,7 @@ def _gain_alone(store: Store, change: Change, whole: Converted) -> Converted:
     Neither this write nor a replay then builds its earlier entries again.
     """
     earlier, previous, source = change.grown_from, change.previous, whole.input
-    if not (earlier and previous and isinstance(whole, Reading)) or len(previous.keys) < _FEWEST_KNOWN:
+    if not (earlier and previous and isinstance(whole, ParsedInput)) or len(previous.keys) < _FEWEST_KNOWN:
         return whole
     if whole.has_rejects or earlier.rejects or whole.picks or earlier.collection != source.collection:
         return whole

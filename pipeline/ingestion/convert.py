@@ -58,11 +58,11 @@ _JSON_IN_MANIFESTS = (
     "correctness",
 )
 
-_Part = Entries | Observation | Reject
+_Item = Entries | Observation | Reject
 
 
 @dataclass(eq=False)
-class Reading(Converted):
+class ParsedInput(Converted):
     """An input's identified entries, from which its rows are built when they are asked for."""
 
     builder: Builder = field(default_factory=Builder)
@@ -194,10 +194,10 @@ def convert(inputs: Iterable[tuple[Input, Content]]) -> Iterator[list[Converted]
         yield batch
 
 
-def read_one(source: Input, content: Content) -> Reading:
+def read_one(source: Input, content: Content) -> ParsedInput:
     """By today's reader, even where the input's rows are kept."""
     ((reading,),) = read([(source, content._replace(kept_rows=None))])
-    assert isinstance(reading, Reading)
+    assert isinstance(reading, ParsedInput)
     return reading
 
 
@@ -225,7 +225,9 @@ def read(
 
 def build(batch: Iterable[Converted]) -> None:
     """Builds the rows of the small inputs among these, all at once."""
-    small = [each for each in batch if isinstance(each, Reading) and len(each.parts) == 1 and not each.built]
+    small = [
+        each for each in batch if isinstance(each, ParsedInput) and len(each.parts) == 1 and not each.built
+    ]
     if small:
         frames = [next(reading.entries()) for reading in small]
         sources, counts = [reading.input for reading in small], list(map(len, frames))
@@ -241,12 +243,12 @@ class _Waiting:
     """Small inputs that have been read, and wait to be identified together."""
 
     def __init__(self) -> None:
-        self._readings: list[Reading] = []
-        self._parts: list[_Part] = []
+        self._readings: list[ParsedInput] = []
+        self._parts: list[_Item] = []
         self._counts: list[int] = []
         self.count = 0
 
-    def add(self, reading: Reading, parts: list[_Part]) -> None:
+    def add(self, reading: ParsedInput, parts: list[_Item]) -> None:
         self._readings.append(reading)
         self._parts += parts
         self._counts.append(_count(parts))
@@ -263,9 +265,9 @@ class _Waiting:
             yield list(readings)
 
 
-def _read(source: Input, content: Content, builder: Builder) -> tuple[Reading, list[_Part]]:
+def _read(source: Input, content: Content, builder: Builder) -> tuple[ParsedInput, list[_Item]]:
     """A large input has its parts. The entries of a small one are given beside it."""
-    reading = Reading(source, known_unread=content.known_unread, builder=builder)
+    reading = ParsedInput(source, known_unread=content.known_unread, builder=builder)
     try:
         if source.refusal:
             raise InputError(source.refusal.message, source.refusal.reason)
@@ -278,14 +280,14 @@ def _read(source: Input, content: Content, builder: Builder) -> tuple[Reading, l
             parts = _take(readers()[source.format].read(file), reading)
         reading.warnings, reading.read_as = [*file.warnings, *reading.warnings], file.read_as
     except InputError as error:
-        reading = Reading(source, error=storable(str(error)), builder=builder)
+        reading = ParsedInput(source, error=storable(str(error)), builder=builder)
         parts = [Reject("", error.reason, str(error))]
     return reading, parts
 
 
-def _take(items: Iterable[_Part | Pick], reading: Reading) -> list[_Part]:
+def _take(items: Iterable[_Item | Pick], reading: ParsedInput) -> list[_Item]:
     """Gives `reading` each slice as it fills. If none does, returns the entries."""
-    parts: list[_Part] = []
+    parts: list[_Item] = []
     count, most = 0, slice_runs()
     for item in items:
         if isinstance(item, Pick):
@@ -306,7 +308,7 @@ def _take(items: Iterable[_Part | Pick], reading: Reading) -> list[_Part]:
     return parts
 
 
-def _add_slices(reading: Reading, parts: Sequence[_Part]) -> None:
+def _add_slices(reading: ParsedInput, parts: Sequence[_Item]) -> None:
     entries = _as_entries(parts)
     slices = max(-(-len(entries) // slice_runs()), -(-int(entries.estimated_size()) // _SLICE_BYTES))
     for some in entries.iter_slices(-(-len(entries) // slices)) if len(entries) else ():
@@ -315,11 +317,11 @@ def _add_slices(reading: Reading, parts: Sequence[_Part]) -> None:
         reading.add(identified, identities)
 
 
-def _count(parts: Sequence[_Part]) -> int:
+def _count(parts: Sequence[_Item]) -> int:
     return sum(len(part) if isinstance(part, pl.DataFrame) else 1 for part in parts)
 
 
-def _as_entries(parts: Sequence[_Part]) -> Entries:
+def _as_entries(parts: Sequence[_Item]) -> Entries:
     frames: list[pl.DataFrame] = []
     for is_frame, alike in groupby(parts, lambda part: isinstance(part, pl.DataFrame)):
         listed: list[Any] = list(alike)
@@ -328,9 +330,9 @@ def _as_entries(parts: Sequence[_Part]) -> Entries:
 
 
 def _identified(
-    entries: Entries, counts: Sequence[int], readings: Sequence[Reading]
+    entries: Entries, counts: Sequence[int], readings: Sequence[ParsedInput]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    def context_of(reading: Reading) -> InputContext:
+    def context_of(reading: ParsedInput) -> InputContext:
         def warn(message: str) -> None:
             reading.warnings += [message] * (message not in reading.warnings)
 

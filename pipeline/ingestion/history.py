@@ -25,7 +25,7 @@ from pipeline.store.store import Store
 from pipeline.store.survey import StoredInput
 
 
-class Relation(Enum):
+class FileChange(Enum):
     """What a file is to the newest stored version of its path."""
 
     SAME_BYTES = auto()
@@ -35,17 +35,17 @@ class Relation(Enum):
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredPath:
     """What the store holds of a path."""
 
     versions: Sequence[StoredInput] = ()  # oldest first
     newest: Sequence[StoredInput] = ()  # the last version, which has an input for each collection and path
-    relation: Relation = Relation.OTHER
+    relation: FileChange = FileChange.OTHER
     rewritten: bool = False  # the file's modification time has changed since that version
 
     @property
     def untouched(self) -> bool:
-        return self.relation is Relation.SAME_BYTES and not self.rewritten
+        return self.relation is FileChange.SAME_BYTES and not self.rewritten
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,11 @@ class PathRecord:
         twins = [each for each in self.namesakes if each.digest == digest]
         if not twins:
             return []
-        versions = History(self.namesakes, {}).versions(twins[-1].origin)
+        versions = InputHistory(self.namesakes, {}).versions(twins[-1].origin)
         return versions[: versions.index(twins[-1]) + 1]
 
 
-class History:
+class InputHistory:
     def __init__(self, inputs: Sequence[StoredInput], removed: Mapping[str, Sequence[str | None]]) -> None:
         self._removed, self._order = removed, {each.id: place for place, each in enumerate(inputs)}
         self._by_origin: dict[str, list[StoredInput]] = defaultdict(list)
@@ -154,27 +154,27 @@ def newest_version(versions: Sequence[StoredInput]) -> list[StoredInput]:
 
 def held_of(
     store: Store, versions: Sequence[StoredInput], file: SourceFile, modified_at: datetime
-) -> tuple[Held, VersionEntries]:
+) -> tuple[StoredPath, VersionEntries]:
     """How the file stands to its path's newest version, and that one's entries if their bytes differ."""
     if not versions:
-        return Held(), _NO_ENTRIES
-    last, relation, entries, data = versions[-1], Relation.OTHER, _NO_ENTRIES, file.data or b""
+        return StoredPath(), _NO_ENTRIES
+    last, relation, entries, data = versions[-1], FileChange.OTHER, _NO_ENTRIES, file.data or b""
     if last.digest == file.digest:
-        relation = Relation.SAME_BYTES
+        relation = FileChange.SAME_BYTES
     else:
         with suppress(RawFileError, InputError):
             decompress(data, in_proportion=True)
             content = store.blobs.content_of(source := store.input(last))
             entries = _entries(source, content)
             if entries.are_among(_entries(source, content._replace(data=data))):
-                relation = Relation.HOLDS_ALL
+                relation = FileChange.HOLDS_ALL
             elif data.startswith(content.data):
-                relation = Relation.FINISHES
+                relation = FileChange.FINISHES
     rewritten = modified_at != last.modified_at
     if last.modified_at is None:  # it is then known only as the time of a file that states none
         redated = last.context.time_assumed and last.context.observed_at != instant(modified_at)
         rewritten = redated or modified_at > last.ingested_at
-    return Held(versions, newest_version(versions), relation, rewritten), entries
+    return StoredPath(versions, newest_version(versions), relation, rewritten), entries
 
 
 def entries_of(store: Store, stored: StoredInput) -> VersionEntries | None:

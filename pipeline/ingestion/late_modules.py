@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pipeline.ingestion.admit import attachment_digests, identified
 from pipeline.ingestion.commit import commit
 from pipeline.ingestion.convert import convert
+from pipeline.ingestion.local_file import FolderSurroundings, Upstream
 from pipeline.ingestion.reconcile import MORE_CONTEXT, Change
-from pipeline.ingestion.surroundings import Around, Upstream
 from pipeline.readers.file import InputFile
 from pipeline.readers.kernelbench.modules import attach_modules
 from pipeline.store import maintenance
@@ -38,7 +38,7 @@ def _changes_for(store: Store, inputs: list[StoredInput], folder: Path) -> list[
             wanted[run["collection"]].add(run["level"])
     changes, gained = [], set()
     for stored in (each for each in own if each.collection in wanted):
-        around = Around(Path(stored.origin), store, stored.settings.get("problems"), upstream)
+        around = FolderSurroundings(Path(stored.origin), store, stored.settings.get("problems"), upstream)
         source, had = store.input(stored), stored.context.facts["level_sizes"]
         if lacking := [
             level

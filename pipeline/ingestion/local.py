@@ -2,30 +2,32 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from pipeline.errors import OUT_OF_MEMORY, InputError, StoreError
+from pipeline import python_values
+from pipeline.errors import MAX_FILE_BYTES, OUT_OF_MEMORY, InputError, StoreError, UsageError
 from pipeline.ingestion.admit import UNRECOGNISED, refuse
 from pipeline.ingestion.commit import commit, withdraw
 from pipeline.ingestion.convert import convert
 from pipeline.ingestion.folder_names import folder_of, name_folders, short_name
-from pipeline.ingestion.history import History, PathRecord
-from pipeline.ingestion.local_file import LocalFile
-from pipeline.ingestion.precedents import Precedents
+from pipeline.ingestion.history import InputHistory, PathRecord
+from pipeline.ingestion.local_file import LocalFile, Precedents, Upstream
 from pipeline.ingestion.reconcile import ASKED, Change, Decision, reconcile, withdrawals
 from pipeline.ingestion.saved_twice import fold_parts
-from pipeline.ingestion.surroundings import Upstream
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.observation import Reject
 from pipeline.records.resource import storable
 from pipeline.settings import Options
 from pipeline.sources.folder import (
     DATA_SUFFIXES,
-    Found,
+    FoundFile,
     find,
     is_archive,
     looks_like_data,
@@ -47,21 +49,21 @@ _PARALLEL_FROM_BYTES = 16 * 2**20  # below this, starting worker processes costs
 _STORE_FOLDERS = ("raw", "tables", "index", "bundles", "snapshots", "cache", "dataset")
 
 
-def files_at(paths: Sequence[Path], store: str) -> list[Found]:
+def files_at(paths: Sequence[Path], store: str) -> list[FoundFile]:
     """The files at and below `paths`, less those of the store itself if it lies among them."""
     return find(paths, [os.path.realpath(Path(store, part)) for part in _STORE_FOLDERS])
 
 
-def processes_for(files: Sequence[Found | InMemory]) -> int:
+def processes_for(files: Sequence[FoundFile | InMemory]) -> int:
     is_large = total_size_reaches([file.path for file in files], _PARALLEL_FROM_BYTES)
     return min(default_workers(), len(files)) if is_large else 1
 
 
 def ingest_files(
-    store: Store, files: Sequence[Found | InMemory], options: Options, workers: Workers, *, bundles: bool
+    store: Store, files: Sequence[FoundFile | InMemory], options: Options, workers: Workers, *, bundles: bool
 ) -> Summary:
     survey = _mended(store, files, workers)
-    history = History(survey.inputs, {} if options.restore else survey.removed)
+    history = InputHistory(survey.inputs, {} if options.restore else survey.removed)
     records = [(file, history.of(file if isinstance(file, InMemory) else file.path)) for file in files]
     tasks = [records[start : start + _FILES_A_TASK] for start in range(0, len(records), _FILES_A_TASK)]
     precedents = Precedents(survey.inputs, with_inherited=not options.replace)
@@ -123,7 +125,7 @@ def _decide_all(
     options: Options,
     upstream: Upstream,
     precedents: Precedents,
-    files: Sequence[tuple[Found | InMemory, PathRecord]],
+    files: Sequence[tuple[FoundFile | InMemory, PathRecord]],
 ) -> list[Decision]:
     return [
         _decide(
@@ -160,13 +162,13 @@ def _decide(store: Store, file: LocalFile, record: PathRecord, replace: bool) ->
         return skipped
 
 
-def _refused_for_memory(file: tuple[Found | InMemory, PathRecord]) -> Decision:
+def _refused_for_memory(file: tuple[FoundFile | InMemory, PathRecord]) -> Decision:
     path, record = file[0].path, file[1]
     source = SourceFile(record.origin, storable(path.name), path.parent.name)
     return Decision(record.origin, [Change(refuse(source, InputError(OUT_OF_MEMORY, "out_of_memory")))])
 
 
-def _mended(store: Store, files: Sequence[Found | InMemory], workers: Workers) -> Survey:
+def _mended(store: Store, files: Sequence[FoundFile | InMemory], workers: Workers) -> Survey:
     """The store, with any blob that its tables lack put back from these files."""
     survey = maintenance.recover(store, convert, workers)
     if not survey.gaps:
@@ -239,3 +241,30 @@ def _known_outcomes(store: Store, plans: Sequence[Decision]) -> list[Outcome]:
         for plan in plans
         for each in plan.known
     ]
+
+
+def paths_or_bytes(given: Any, options: Options) -> list[Any] | InMemory:
+    """Raises UsageError for what is neither paths nor results."""
+    if isinstance(given, str | PathLike):
+        return [given]
+    if python_values.is_frame(given):
+        return _as_file("python", python_values.frame_bytes(given), options)
+    if hasattr(type(given), "read"):
+        data = given.read(MAX_FILE_BYTES + 1)
+        return _as_file("stdin", data.encode() if isinstance(data, str) else data, options)
+    is_one = python_values.fields_of(given) is not None
+    if not is_one and not isinstance(given, Iterable):
+        raise UsageError(f"ingest takes paths, a frame or a list of dicts, not {given!r:.60}.")
+    items = [given] if is_one else list(given)
+    if all(isinstance(each, str | PathLike) for each in items):
+        return items
+    return _as_file("python", python_values.json_lines(items), options)
+
+
+def _as_file(kind: str, data: bytes, options: Options) -> InMemory:
+    """Each collection has one such file of each kind, so `remove` and `--replace` work as for a path."""
+    name = "results.jsonl" if kind == "python" and data.startswith(b"{") else "results"
+    folder = Path.cwd()
+    said = options.given.get("collection") or options.settings_above(folder / name).get("collection")
+    collection = said or kind
+    return InMemory(f"{kind}:{collection}", folder, name, data, datetime.now(UTC), {"collection": collection})

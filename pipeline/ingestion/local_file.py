@@ -1,25 +1,140 @@
-"""A file on this machine, with the settings that the command and its folders give it."""
+"""A file on this machine, and what bears on reading it: settings, nearby files and earlier mappings."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
+from cachetools import LRUCache, cached
 from msgspec.structs import replace
 
-from pipeline.errors import MAX_FILE_BYTES, InputError, too_large
+from pipeline.errors import MAX_FILE_BYTES, InputError, RawFileError, too_large
 from pipeline.ingestion.admit import Admitted, admit
-from pipeline.ingestion.precedents import Precedents
-from pipeline.ingestion.surroundings import Around, Upstream
+from pipeline.ingestion.folder_names import folder_of
+from pipeline.readers import kernelbench_upstream
+from pipeline.readers.file import MAPPING, Problems
 from pipeline.readers.parsing.encoding import suffix_of
 from pipeline.records.context import Context
 from pipeline.records.observation import instant
 from pipeline.records.resource import storable
 from pipeline.settings import Options
-from pipeline.sources.folder import DATA_SUFFIXES, Found, read_file, written_at
+from pipeline.sources.folder import (
+    DATA_SUFFIXES,
+    FoundFile,
+    files_in,
+    module_folders,
+    modules_in,
+    read_file,
+    read_neighbour,
+    written_at,
+)
+from pipeline.sources.kernelbench import TIMING_FOLDER
 from pipeline.sources.source_file import InMemory, SourceFile
 from pipeline.store.receipts import Input
 from pipeline.store.store import Store
 from pipeline.store.survey import StoredInput
+
+Precedent = tuple[str, Mapping[str, Any]]  # a file's name, and the mapping that its receipt keeps
+
+_KEPT_OF_A_COLLECTION = 200
+
+
+class Precedents:
+    def __init__(self, inputs: Sequence[StoredInput] = (), *, with_inherited: bool = True) -> None:
+        """Mappings that are inherited from store format 2 are left out for `--replace`, which reads anew."""
+        self._by_collection: dict[str, list[Precedent]] = defaultdict(list)
+        self._of_folder: dict[str, str] = {}
+        for each in sorted(inputs, key=lambda each: each.ingested_at):
+            used = each.context.facts.get(MAPPING)
+            if each.error or not isinstance(used, dict):
+                continue
+            if with_inherited if used.get("is_inherited") else used.get("answers"):
+                own = self._by_collection[each.collection]
+                own[:] = [*own[1 - _KEPT_OF_A_COLLECTION :], (each.name, used)]
+                if "collection" not in each.settings:
+                    self._of_folder[folder_of(each.origin)] = each.collection
+
+    def of(self, origin: str, collection: str | None) -> Sequence[Precedent]:
+        """For a file at `origin`, whose collection is its folder's unless a setting names one."""
+        return self._by_collection.get(collection or self._of_folder.get(folder_of(origin), ""), ())
+
+
+class Upstream(NamedTuple):
+    """What the store holds of KernelBench's own files."""
+
+    files: Mapping[str | None, StoredInput] = {}  # by digest
+    newest: StoredInput | None = None  # one whose attachments hold the modules of the newest pin
+
+    @classmethod
+    def among(cls, inputs: Sequence[StoredInput]) -> Self:
+        own = [each for each in inputs if each.format == kernelbench_upstream.FORMAT]
+        facts = {each.id: each.context.facts_as(kernelbench_upstream.Facts) for each in own}
+        pinned = sorted(
+            (each for each in own if facts[each.id].in_pin), key=lambda each: facts[each.id].pin.time
+        )
+        return cls({each.digest: each for each in own}, pinned[-1] if pinned else None)
+
+    def file_at(self, path: Path, digest: str | None) -> StoredInput | None:
+        """The fetched file, if this is the same one in a checkout or in a folder named for its host."""
+        fetched = self.files.get(digest)
+        in_place = fetched and (
+            f"/{TIMING_FOLDER}/" in path.as_posix() or path.parent.name == fetched.collection
+        )
+        return fetched if in_place else None
+
+
+class FolderSurroundings:
+    def __init__(self, file: Path, store: Store, problems: str | None, upstream: Upstream) -> None:
+        self._folder = file.parent
+        self._store = store
+        self._problems = problems
+        self._upstream = upstream
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return tuple(reversed(self._folder.parts[1:]))
+
+    def names(self, folder: str = ".") -> list[str]:
+        return files_in(self._folder / folder)
+
+    def read(self, path: str) -> bytes | None:
+        return read_neighbour(self._folder / path)
+
+    def problems(self, level: str) -> Problems:
+        for folder in module_folders(self._folder, self._problems, level):
+            if modules := _modules_in(folder, self._store):
+                return Problems(modules, assumed=False)
+        pinned = _pinned_modules(self._store, self._upstream.newest) if self._upstream.newest else {}
+        prefix = f"{kernelbench_upstream.PINNED}{level}/"
+        modules = {
+            name.removeprefix(prefix): data for name, data in pinned.items() if name.startswith(prefix)
+        }
+        return Problems(modules, assumed=bool(modules))
+
+    def stored(self, digest: str) -> bytes | None:
+        found = self._store.resources([digest])
+        return found[digest].text if found else None
+
+    def stored_project(self, implementation_digest: str) -> bytes | None:
+        runs = self._store.scan("runs").filter(implementation_digest=implementation_digest)
+        projects = runs.select("project_digest").head(1).collect()["project_digest"]
+        return self.stored(projects[0]) if len(projects) else None
+
+
+# A store is opened once a command, so with it in the key these caches never outlast one.
+@lru_cache(maxsize=256)
+def _modules_in(folder: Path, store: Store) -> Mapping[str, bytes]:
+    return modules_in(folder)
+
+
+@cached(LRUCache(2), key=lambda store, stored: (store, stored.id))
+def _pinned_modules(store: Store, stored: StoredInput) -> Mapping[str, bytes]:
+    with suppress(RawFileError):
+        return store.blobs.content_of(store.input(stored)).attachments
+    return {}
 
 
 class LocalFile:
@@ -29,7 +144,7 @@ class LocalFile:
         options: Options,
         upstream: Upstream,
         precedents: Precedents,
-        found: Found | InMemory,
+        found: FoundFile | InMemory,
         origin: str,
     ) -> None:
         self._store, self._options, self._upstream = store, options, upstream
@@ -75,7 +190,7 @@ class LocalFile:
         return {key: value for key, value in {**self.from_toml, **options}.items() if value}
 
     def admit(self, options: Mapping[str, str], known_format: str | None = None) -> Admitted:
-        around = Around(self.path, self._store, options.get("problems"), self._upstream)
+        around = FolderSurroundings(self.path, self._store, options.get("problems"), self._upstream)
         settings = self.settings(options)
         precedents = self._precedents.of(self.source.origin, settings.get("collection"))
         if self._in_memory:  # it has no name to show that it is of an earlier one's problem

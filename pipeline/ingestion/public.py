@@ -15,16 +15,16 @@ from pipeline.ingestion.admit import admit, identified, refuse
 from pipeline.ingestion.commit import commit, withdraw
 from pipeline.ingestion.convert import convert
 from pipeline.ingestion.local import known_outcomes
+from pipeline.ingestion.local_file import FolderSurroundings, Upstream
 from pipeline.ingestion.reconcile import NEW_READER, Change, withdrawals
-from pipeline.ingestion.surroundings import Around, Upstream
 from pipeline.readers import kernelbench_upstream as reader
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.context import PAST_COMMIT, Context
 from pipeline.records.observation import instant
-from pipeline.sources import Commit, catalogs, file_by_file, kernelbench, open_repository
-from pipeline.sources.cache import Entries
+from pipeline.sources import Commit, catalogs, kernelbench, open_repository, pinned
+from pipeline.sources.cache import RepositoryCache
 from pipeline.sources.catalogs import Catalog
-from pipeline.sources.repository import MAX_FILE_BYTES, Oversized, Repository, origin_of
+from pipeline.sources.repository import MAX_FETCHED_BYTES, Oversized, Repository, github_origin
 from pipeline.sources.source_file import SourceFile
 from pipeline.store import maintenance
 from pipeline.store.receipts import Input
@@ -55,7 +55,9 @@ def fetch_kernelbench(
         identified(replace(_admitted(store, file)[0], flags_as_of=as_of), file.collection) for file in files
     ]
     for large in snapshot.oversized:
-        file = SourceFile(origin_of(snapshot.repository, large.commit, large.path), large.path, "kernelbench")
+        file = SourceFile(
+            github_origin(snapshot.repository, large.commit, large.path), large.path, "kernelbench"
+        )
         inputs.append(refuse(file, InputError(large.message, "too_large")))
     return snapshot.pin, inputs
 
@@ -80,7 +82,7 @@ def fetch_catalog(
 
 def listed_files(store: Store, name: str) -> list[str]:
     """The data files that a catalog had when it was last fetched file by file, whatever the filter was."""
-    return Entries(store, name).load("data-files", shape=list[str]) or []
+    return RepositoryCache(store, name).load("data-files", shape=list[str]) or []
 
 
 def processes_for(inputs: Sequence[Input]) -> int:
@@ -93,9 +95,7 @@ def _followed(survey: Survey, name: str, only: Sequence[str]) -> list[StoredInpu
     """The stored inputs that a fetch of this catalog takes the place of."""
     catalog = catalogs.named(name)
     paths = {each.id: path for each in survey.inputs if (path := catalog.path_in(each.origin))}
-    wanted = set(
-        file_by_file.matching(list(paths.values()), only) if only and catalog.patterns else paths.values()
-    )
+    wanted = set(pinned.matching(list(paths.values()), only) if only and catalog.patterns else paths.values())
     current = (each for each in survey.inputs if PAST_COMMIT not in each.context.facts)
     return [each for each in current if paths.get(each.id) in wanted]
 
@@ -197,15 +197,15 @@ def _fetch_file_by_file(
 ) -> tuple[Commit, list[Input]]:
     """A file that is in raw/ is not fetched again, so an interrupted fetch resumes."""
     name = repository.name or catalog.repository
-    pin, ids = file_by_file.listing(repository, name, catalog.path, revision)
-    every = file_by_file.matching(list(ids), catalog.patterns)
-    if not (paths := file_by_file.matching(every, only) if only else every):
+    pin, ids = pinned.listing(repository, name, catalog.path, revision)
+    every = pinned.matching(list(ids), catalog.patterns)
+    if not (paths := pinned.matching(every, only) if only else every):
         example = f" It has such files as {every[0]}." if every else ""
         raise SourceError(
             f"no data file below {catalog.path} matches {' or '.join(only or catalog.patterns)}.{example}"
         )
-    Entries(store, catalog.name).save("data-files", value=every)
-    stored, lost = Entries(store, name), store.survey().lost_blobs
+    RepositoryCache(store, catalog.name).save("data-files", value=every)
+    stored, lost = RepositoryCache(store, name), store.survey().lost_blobs
     digests = stored.load("digests", catalog.path, shape=dict[str, str]) or {}  # by git's id
     digests = {
         blob: digest for blob, digest in digests.items() if digest not in lost and store.blobs.has(digest)
@@ -217,7 +217,7 @@ def _fetch_file_by_file(
     try:
         contents = zip(wanted.values(), repository.contents(pin, wanted), strict=True)
         for done, (blob, data) in enumerate(contents, 1):
-            if len(data) > MAX_FILE_BYTES:
+            if len(data) > MAX_FETCHED_BYTES:
                 too_large.add(blob)
             else:
                 store.blobs.put({(digest := digest_bytes(data)): data})
@@ -227,9 +227,9 @@ def _fetch_file_by_file(
     finally:
         if wanted:
             stored.save("digests", catalog.path, value=digests)
-    inputs, dates = [], file_by_file.dates(repository, name, catalog.path, pin)
+    inputs, dates = [], pinned.dates(repository, name, catalog.path, pin)
     for path in paths:
-        origin, collection = origin_of(name, pin, f"{catalog.path}/{path}"), catalog.collection_of(path)
+        origin, collection = github_origin(name, pin, f"{catalog.path}/{path}"), catalog.collection_of(path)
         if ids[path] in too_large:
             error = InputError(Oversized(f"{catalog.path}/{path}", pin).message, "too_large")
             inputs.append(refuse(SourceFile(origin, path, collection), error))
@@ -272,12 +272,12 @@ def _dated(context: Context, pin: Commit) -> Context:
 
 def _admitted(store: Store, file: SourceFile) -> tuple[Input, list[str]]:
     # A fetched file has no neighbours on this machine, and these formats ask for none.
-    source, content, spans = admit(file, {}, Around(Path(file.name), store, None, Upstream()))
+    source, content, spans = admit(file, {}, FolderSurroundings(Path(file.name), store, None, Upstream()))
     store.blobs.keep(source, content)
     return source, spans
 
 
-def _source_file(snapshot: kernelbench.Snapshot, file: kernelbench.TimingFile) -> SourceFile:
+def _source_file(snapshot: kernelbench.Timings, file: kernelbench.TimingFile) -> SourceFile:
     """A timing file with its commit and the modules that it timed."""
     timed: list[str] = []
     with suppress(InputError):  # converting the file will say what is wrong with it
@@ -294,6 +294,6 @@ def _source_file(snapshot: kernelbench.Snapshot, file: kernelbench.TimingFile) -
     facts = reader.Facts(
         snapshot.repository, "MIT", kernelbench.CREDIT, file.path, written, pin, file.in_pin, changed
     )
-    origin = origin_of(snapshot.repository, file.commit, f"{kernelbench.TIMING_FOLDER}/{file.path}")
+    origin = github_origin(snapshot.repository, file.commit, f"{kernelbench.TIMING_FOLDER}/{file.path}")
     host, _ = reader.host_and_mode(file.path)
     return SourceFile(origin, file.path, host, file.data, reader.FORMAT, msgspec.to_builtins(facts), modules)

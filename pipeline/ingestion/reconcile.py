@@ -16,12 +16,12 @@ from msgspec import structs
 from pipeline.errors import InputError, RawFileError
 from pipeline.ingestion import history
 from pipeline.ingestion.admit import identified, stated_context
-from pipeline.ingestion.history import Held, PathRecord, Relation, VersionEntries
+from pipeline.ingestion.history import FileChange, PathRecord, StoredPath, VersionEntries
 from pipeline.ingestion.local_file import LocalFile
 from pipeline.readers import reader_for
 from pipeline.readers.file import AWAITED, MAPPING
 from pipeline.records.context import Context
-from pipeline.records.labels import Labels
+from pipeline.records.observation import Labels
 from pipeline.records.resource import storable
 from pipeline.store.receipts import Input
 from pipeline.store.rows import Withdrawal
@@ -148,7 +148,7 @@ def _beside_versions(
     if len(versions) > 1 or (versions and versions[-1].digest != file.source.digest):
         _mend_earlier_versions(store, file, versions)
     held, entries = history.held_of(store, versions, file.source, file.modified_at)
-    unchanged, given = held.relation is Relation.SAME_BYTES, file.given
+    unchanged, given = held.relation is FileChange.SAME_BYTES, file.given
     if held.untouched and "commit" in versions[-1].settings and not replace:
         given = file.given_without_git()  # it was measured at its own commit
     options, warnings = _options_in_force(given, file.from_toml, held)
@@ -186,7 +186,7 @@ def _beside_versions(
     if unchanged:
         entries = history.entries_of(store, versions[-1]) or entries
     reason = _why_replaced(source, held, learnt, replace, warnings) if versions else ""
-    if not reason and held.relation is Relation.HOLDS_ALL and _is_anew(source, held):
+    if not reason and held.relation is FileChange.HOLDS_ALL and _is_anew(source, held):
         warnings += [_MEASURED_AGAIN] * (not entries.are_dated)
     replaces = _withdrawn(store, record, held, entries, reason, warnings)
     source = structs.replace(
@@ -211,48 +211,53 @@ def _beside_versions(
     for name in spans or [collection or ""]:
         own = [each for each in replaces if each.collection == name or each.collection not in spans]
         replaces = [each for each in replaces if each.collection != name and each.collection in spans]
-        grew = held.relation is Relation.HOLDS_ALL and not own and not spans
+        grew = held.relation is FileChange.HOLDS_ALL and not own and not spans
         change = Change(
             source, own, reason, entries, older, versions[-1] if grew else None, size=file.size, seen=seen
         )
-        change.is_rewritten = bool(versions) and held.relation is Relation.OTHER and not reason
+        change.is_rewritten = bool(versions) and held.relation is FileChange.OTHER and not reason
         changes.append(change.in_collection(name) if name else change)
     return Decision(record.origin, changes, warnings=warnings, attached=known.attached)
 
 
-def _why_replaced(source: Input, held: Held, learnt: bool, replace: bool, warnings: list[str]) -> str:
+def _why_replaced(source: Input, held: StoredPath, learnt: bool, replace: bool, warnings: list[str]) -> str:
     """Why a file that is not known takes the place of its newest version. Empty if it stands beside that."""
     last, relation = held.newest[-1], held.relation
     same_settings, anew = source.settings == last.settings, _is_anew(source, held)
     if replace and _has_new_reader(source, held):
         return ASKED
-    if relation is Relation.SAME_BYTES and same_settings and not anew and not learnt:
+    if relation is FileChange.SAME_BYTES and same_settings and not anew and not learnt:
         return ""  # a crash came between its collections
     if replace:
         return ASKED
-    if anew or relation is Relation.OTHER:
+    if anew or relation is FileChange.OTHER:
         return ""
     if learnt:
         return MORE_CONTEXT
-    if relation is Relation.SAME_BYTES:
+    if relation is FileChange.SAME_BYTES:
         return _OTHER_SETTINGS
     if not same_settings:
         warnings.append(
             "it grew and has other settings, so its earlier version stays. --replace withdraws that."
         )
         return ""
-    return NEW_READER if last.kept_rows else _UNFINISHED if relation is Relation.FINISHES else ""
+    return NEW_READER if last.kept_rows else _UNFINISHED if relation is FileChange.FINISHES else ""
 
 
 def _withdrawn(
-    store: Store, record: PathRecord, held: Held, entries: VersionEntries, reason: str, warnings: list[str]
+    store: Store,
+    record: PathRecord,
+    held: StoredPath,
+    entries: VersionEntries,
+    reason: str,
+    warnings: list[str],
 ) -> list[StoredInput]:
     """A correction reaches the versions that the file grew from, and their copies."""
     replaces = list(held.newest) if reason else []
     if reason == ASKED:
         # The versions that this file holds are its own, whichever machine ingested them.
         staying = held.versions[: -len(replaces)]
-        is_held = held.relation is not Relation.OTHER
+        is_held = held.relation is not FileChange.OTHER
         within = (
             [*history.grown_from(store, staying, held.newest[-1], entries), *replaces]
             if is_held and of_other_machines(store, held.versions)
@@ -292,10 +297,12 @@ def _mend_earlier_versions(store: Store, file: LocalFile, versions: Sequence[Sto
         blobs.mend_from(data, dict.fromkeys(str(each.digest) for each in versions))
 
 
-def _options_in_force(given: Settings, from_toml: Settings, held: Held) -> tuple[dict[str, str], list[str]]:
+def _options_in_force(
+    given: Settings, from_toml: Settings, held: StoredPath
+) -> tuple[dict[str, str], list[str]]:
     """The options for this file, and a warning if earlier ones lapse. An empty value takes one back."""
     earlier = held.newest[-1].options if held.newest else {}
-    carried = {} if held.relation is Relation.OTHER else earlier
+    carried = {} if held.relation is FileChange.OTHER else earlier
     if held.newest and _measured_anew({**from_toml, **carried, **given}, held):
         carried = {key: value for key, value in carried.items() if key not in _occasion(carried)}
     options = {key: value for key, value in {**carried, **given}.items() if value}
@@ -306,9 +313,9 @@ def _options_in_force(given: Settings, from_toml: Settings, held: Held) -> tuple
     )
 
 
-def _continuing(source: Input, held: Held) -> tuple[Input, str | None]:
+def _continuing(source: Input, held: StoredPath) -> tuple[Input, str | None]:
     """The input and its collection, if known. A file that holds what it held stays in its collection."""
-    if held.relation is Relation.OTHER:
+    if held.relation is FileChange.OTHER:
         return source, source.context.collection
     last = held.newest[-1]
     if last.origin == source.origin:
@@ -327,7 +334,7 @@ def _is_copy(settings: Settings, context: Context | None, original: StoredInput,
     return all(before.get(key, now[key] if moved else None) == now[key] for key in now.keys() - unsettled)
 
 
-def _has_new_reader(source: Input, held: Held) -> bool:
+def _has_new_reader(source: Input, held: StoredPath) -> bool:
     last = held.newest[-1]
     return bool(last.kept_rows) or (source.format, source.reader_version) != (
         last.format,
@@ -335,7 +342,7 @@ def _has_new_reader(source: Input, held: Held) -> bool:
     )
 
 
-def _is_anew(source: Input, held: Held) -> bool:
+def _is_anew(source: Input, held: StoredPath) -> bool:
     models = {held.newest[-1].context.facts.get("model"), source.context.facts.get("model")} - {None}
     return _measured_anew(source.settings, held) or (held.rewritten and len(models) > 1)
 
@@ -346,7 +353,7 @@ def _occasion(settings: Settings) -> dict[str, str]:
     return time | Labels.from_settings({key: value for key, value in settings.items() if value}).as_settings()
 
 
-def _measured_anew(settings: Settings, held: Held) -> bool:
+def _measured_anew(settings: Settings, held: StoredPath) -> bool:
     """Whether the file was rewritten, and is given another collection, time, commit or label."""
     last = held.newest[-1]
     own_collection = last.settings.get("collection", last.collection)
@@ -354,7 +361,7 @@ def _measured_anew(settings: Settings, held: Held) -> bool:
     return held.rewritten and (other_collection or not _occasion(settings).items() <= last.settings.items())
 
 
-def _has_learnt(source: Input, held: Held) -> bool:
+def _has_learnt(source: Input, held: StoredPath) -> bool:
     """A configuration, module or manifest has arrived or changed. One that went takes nothing back."""
     before, now = held.newest[-1].context, source.context
     if source.settings != held.newest[-1].settings or _is_anew(source, held):

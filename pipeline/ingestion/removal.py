@@ -14,7 +14,7 @@ from pipeline.errors import LedgerError, UsageError
 from pipeline.ingestion.commit import withdraw
 from pipeline.ingestion.convert import convert
 from pipeline.ingestion.folder_names import release_names
-from pipeline.ingestion.history import History, newest_version
+from pipeline.ingestion.history import InputHistory, newest_version
 from pipeline.ingestion.reconcile import Change, of_other_machines
 from pipeline.records.canonical import digest_bytes
 from pipeline.store import erasure, maintenance
@@ -27,7 +27,7 @@ _BEGUN_KEY = "removal.json"
 
 
 @dataclass(frozen=True)
-class Request:
+class RemovalRequest:
     """The arguments of `kledger remove`."""
 
     targets: Sequence[str]
@@ -55,7 +55,7 @@ class _Begun(msgspec.Struct):
     known: set[str | None]  # the digests that its paths had
 
 
-def remove(store: Store, request: Request, workers: Workers) -> Removal:
+def remove(store: Store, request: RemovalRequest, workers: Workers) -> Removal:
     """Removes nothing unless every target and collection names some input."""
     interrupted = store.erasure().pending if request.erase else []
     live = {each.id: each for each in maintenance.recover(store, convert, workers).inputs}
@@ -91,7 +91,7 @@ def remove(store: Store, request: Request, workers: Workers) -> Removal:
     return removal
 
 
-def _chosen(store: Store, inputs: Sequence[StoredInput], request: Request) -> Removal:
+def _chosen(store: Store, inputs: Sequence[StoredInput], request: RemovalRequest) -> Removal:
     chosen, machines = list[StoredInput](), set[str]()
     for target in request.targets:
         found = _at_path(inputs, target, newest=False)
@@ -112,7 +112,7 @@ def _chosen(store: Store, inputs: Sequence[StoredInput], request: Request) -> Re
 
 
 def _as_begun(
-    store: Store, request: Request, chosen: list[StoredInput], inputs: Sequence[StoredInput]
+    store: Store, request: RemovalRequest, chosen: list[StoredInput], inputs: Sequence[StoredInput]
 ) -> list[StoredInput]:
     """What the same command chose before it was killed, unless a new version has come since."""
     name = digest_bytes(repr((request, Path.cwd())).encode())
@@ -129,7 +129,7 @@ def _followers(
     store: Store, leaving: Sequence[StoredInput], inputs: Sequence[StoredInput]
 ) -> Iterator[Input]:
     """A moved file that loses its only version at the new path stays tied to its older ones."""
-    history, ids = History(inputs, {}), {each.id for each in leaving}
+    history, ids = InputHistory(inputs, {}), {each.id for each in leaving}
     for origin in {each.origin for each in leaving if each.copied_from} - {i.copied_from for i in leaving}:
         staying = [each for each in history.versions(origin) if each.id not in ids]
         for each in newest_version(staying):
@@ -156,7 +156,7 @@ def _at_path(inputs: Sequence[StoredInput], target: str, newest: bool) -> list[S
     for each in inputs:
         if each.moved and each.copied_from in named and not os.path.lexists(str(each.copied_from)):
             named[each.origin] = None
-    history = History(inputs, {})
+    history = InputHistory(inputs, {})
     if newest:
         return [
             each

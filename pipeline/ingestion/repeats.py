@@ -9,7 +9,7 @@ from typing import TypeVar
 import polars as pl
 import pyarrow as pa
 
-from pipeline.ingestion.convert import Reading
+from pipeline.ingestion.convert import ParsedInput
 from pipeline.ingestion.history import VersionEntries
 from pipeline.ingestion.reconcile import Change
 from pipeline.records.identity import repeat_keys
@@ -39,13 +39,13 @@ def number_repeated_measurements(
     The runs of the inputs that are `leaving` do not count.
     """
     done, left_out = list(converted), [*leaving, *(change.input.id for change in changes)]
-    readings = {index: each for index, each in enumerate(done) if isinstance(each, Reading)}
+    readings = {index: each for index, each in enumerate(done) if isinstance(each, ParsedInput)}
     if all(changes[index].previous is None for index in readings):
         return done
     stored = _stored_keys(shard, list(readings.values()), left_out)
     own = [reading.keys.unique() for reading in readings.values()] if len(readings) > 1 else []
     shared = (every := pl.concat([stored[:0], *own])).filter(every.is_duplicated())
-    earlier: list[Reading] = []
+    earlier: list[ParsedInput] = []
     for index in sorted(readings, key=lambda index: done[index].input.context.observed_at or ""):
         reading, previous = readings[index], changes[index].previous
         is_rewritten = changes[index].is_rewritten
@@ -66,7 +66,7 @@ def _has_other(keys: pl.Series, stored: pl.Series, previous: VersionEntries, is_
     return bool(len(equal)) and (is_rewritten or not equal.is_in(previous.keys.implode()).all())
 
 
-def _stored_keys(shard: Shard, readings: Sequence[Reading], left_out: Sequence[str]) -> pl.Series:
+def _stored_keys(shard: Shard, readings: Sequence[ParsedInput], left_out: Sequence[str]) -> pl.Series:
     """Those keys of these entries that the shard has, as numbers."""
 
     def groups() -> Iterator[pl.DataFrame]:
@@ -91,12 +91,12 @@ class _EarlierRuns:
     """The runs that a shard holds, or is about to."""
 
     def __init__(
-        self, shard: Shard, left_out: Sequence[str], before: Sequence[Reading], older: set[str]
+        self, shard: Shard, left_out: Sequence[str], before: Sequence[ParsedInput], older: set[str]
     ) -> None:
         self._shard, self._left_out, self._before = shard, left_out, before
         self._older_versions = list(older)  # ids of the inputs that this file's path had before
 
-    def numbered(self, reading: Reading, previous: VersionEntries, is_rewritten: bool) -> Reading:
+    def numbered(self, reading: ParsedInput, previous: VersionEntries, is_rewritten: bool) -> ParsedInput:
         """`previous` are the entries of the newest version of the file's path.
 
         They are known, unless the file was rewritten and they may have been measured again.
@@ -135,7 +135,7 @@ class _EarlierRuns:
         return earlier.sort("time", maintain_order=True).with_row_index("order")
 
 
-def _may_be_measured_again(reading: Reading, is_kept: pl.Expr) -> pl.Expr:
+def _may_be_measured_again(reading: ParsedInput, is_kept: pl.Expr) -> pl.Expr:
     """A date or a deviation shows that a row was kept. So, for the failures beside it, does such a row."""
     is_proven = col("is_dated") | col("has_spread")
     keeps_rows = any(len(_described(rows.runs).filter(is_kept & is_proven)) for rows in reading.slices())

@@ -28,7 +28,7 @@ _REASON = "this file holds all its results"
 
 
 @dataclass(eq=False)
-class _File:
+class _Evaluation:
     store: Store
     source: Input | StoredInput
     plan: Decision | None = None  # None for a stored one
@@ -59,7 +59,7 @@ class _File:
         is_new = self.plan is not None
         return -len(self.results), self.source.origin.count("/"), not self.models, is_new, self.source.origin
 
-    def holds(self, part: "_File") -> bool:
+    def holds(self, part: "_Evaluation") -> bool:
         def agrees(own: Saved, other: Saved | None) -> bool:
             if other is None or not own.conditions <= other.conditions:
                 return False
@@ -74,7 +74,7 @@ class _File:
             and all(agrees(each, self.results.get(key)) for key, each in part.results.items())
         )
 
-    def repeats(self, part: "_File") -> bool:
+    def repeats(self, part: "_Evaluation") -> bool:
         """Whether the runs of that stored part are this file's own, and will be known as such."""
         is_alike = all(self.results[key] == each for key, each in part.results.items())
         return self.folders[0] == part.folders[0] and part.is_timed and is_alike
@@ -89,8 +89,8 @@ def fold_parts(
     """
     leaving = {each.id for plan in plans for change in plan.changes for each in change.replaces}
     files = [
-        *(_File(store, plan.changes[0].input, plan) for plan in plans if len(plan.changes) == 1),
-        *(_File(store, each) for each in stored if each.id not in leaving and not each.error),
+        *(_Evaluation(store, plan.changes[0].input, plan) for plan in plans if len(plan.changes) == 1),
+        *(_Evaluation(store, each) for each in stored if each.id not in leaving and not each.error),
     ]
     folded = {}
     for part, whole in _parts(_near_a_new_one(files)):
@@ -118,13 +118,13 @@ def _name_model(change: Change, model: str) -> None:
     change.input = replace(change.input, context=replace(context, facts={"model": model, **context.facts}))
 
 
-def _near_a_new_one(files: Sequence[_File]) -> list[_File]:
+def _near_a_new_one(files: Sequence[_Evaluation]) -> list[_Evaluation]:
     """Only these are parsed: the evaluations with another one above, below or beside them, one being new."""
-    by_folder: dict[PurePath, list[_File]] = defaultdict(list)
+    by_folder: dict[PurePath, list[_Evaluation]] = defaultdict(list)
     for file in files:
         if file.source.format == kernelbench_eval.FORMAT and PurePath(file.source.origin).is_absolute():
             by_folder[file.folders[0]].append(file)
-    near: dict[_File, None] = {}
+    near: dict[_Evaluation, None] = {}
     for own in by_folder.values():
         related = [file for folder in own[0].folders for file in by_folder.get(folder, ())]
         if any(file.plan for file in related) and len({file.source.origin for file in related}) > 1:
@@ -132,9 +132,9 @@ def _near_a_new_one(files: Sequence[_File]) -> list[_File]:
     return [file for file in near if file.results]
 
 
-def _parts(files: Sequence[_File]) -> Iterator[tuple[_File, _File]]:
+def _parts(files: Sequence[_Evaluation]) -> Iterator[tuple[_Evaluation, _Evaluation]]:
     """Each part with its whole, which is itself no part."""
-    holders: dict[tuple[str, str], list[_File]] = defaultdict(list)
+    holders: dict[tuple[str, str], list[_Evaluation]] = defaultdict(list)
     outcomes: dict[tuple[PurePath, str], set[str]] = defaultdict(set)  # by folder and subject
     for file in files:
         for subject, result in file.results:

@@ -29,7 +29,7 @@ FILE_NAME = "recorded.jsonl"
 _BATCH_BYTES = 16 * 2**20
 
 
-class Header(Struct):
+class SpoolHeader(Struct):
     folder: str  # where the recorder ran
     settings: dict[str, str]
 
@@ -55,10 +55,10 @@ def store_all(store: Store) -> None:
         return  # a question must not start one
     for folder in folders:
         with suppress(LedgerError):
-            Session(folder).store_new(store)
+            SpoolFolder(folder).store_new(store)
 
 
-class Session:
+class SpoolFolder:
     """The spools of one recorder."""
 
     def __init__(self, folder: Path) -> None:
@@ -108,7 +108,7 @@ class Session:
                 written_at = datetime.fromtimestamp(os.fstat(file.fileno()).st_mtime, UTC)
             if data:
                 _note(spool, _Range(start, start + len(data)))
-                header = msgspec.json.decode(first_line, type=Header)
+                header = msgspec.json.decode(first_line, type=SpoolHeader)
                 name = f"{self.folder.name}-{spool.stem}-{start}"
                 origin = f"recorder:{header.settings['collection']}/{name}"
                 folder, facts = Path(header.folder), {RECORDED: name}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.records.builder import Builder
 from pipeline.records.frames import distinct
-from pipeline.records.labels import LABEL_PREFIX
+from pipeline.records.observation import LABEL_PREFIX
 from pipeline.store import derived
 from pipeline.store.columns import MEASUREMENTS, REJECTS, RESOURCES, RUNS, SAMPLES
 from pipeline.store.derived import as_arrow

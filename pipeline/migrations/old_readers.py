@@ -10,17 +10,18 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, RawFileError, StoreError
-from pipeline.ingestion.convert import Reading, read_one
+from pipeline.ingestion.convert import ParsedInput, read_one
 from pipeline.migrations.tables import rewrite
 from pipeline.readers import kernelbench_eval, kernelindex, readers
 from pipeline.readers.parsing.encoding import decompress
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.observation import Flag, Pick
 from pipeline.records.privacy import column_without_private, may_be_private
+from pipeline.store.arrays import among, first_of_each, not_among, with_column
 from pipeline.store.columns import MEASUREMENTS, REFERENCES, REJECTS, RUNS, SAMPLES, TEXT, TUNING_PICKS, Table
 from pipeline.store.kept_rows import KeptRows
 from pipeline.store.receipts import Input
-from pipeline.store.shared import among, as_rows, first_of_each, not_among, with_column
+from pipeline.store.shared import as_rows
 from pipeline.store.store import Store
 from pipeline.store.survey import StoredInput
 
@@ -51,7 +52,7 @@ def flag_early_evaluations(store: Store, inputs: Sequence[StoredInput]) -> None:
         rewrite(store, RUNS, part, flagged)
 
 
-class Keeper:
+class RowKeeper:
     """Keeps the rows of a shard's inputs as blobs, where `rebuild` would otherwise change them."""
 
     def __init__(
@@ -92,11 +93,11 @@ class Keeper:
             )
         return False
 
-    def _read(self, stored: StoredInput) -> Reading:
+    def _read(self, stored: StoredInput) -> ParsedInput:
         source = self._source_of(stored)
         return read_one(source, self._store.blobs.content_of(source))
 
-    def _kept(self, stored: StoredInput, source: Input, own: pa.Table, today: Reading) -> KeptRows:
+    def _kept(self, stored: StoredInput, source: Input, own: pa.Table, today: ParsedInput) -> KeptRows:
         """With the runs that it repeated, which it must still have if their first input is removed."""
         holders, runs = [stored], own
         duplicates = stored.entries - stored.runs - stored.picks - stored.rejects
@@ -134,7 +135,7 @@ class Keeper:
             tables=tables,
         )
 
-    def _is_within(self, earlier: StoredInput, today: Reading) -> bool:
+    def _is_within(self, earlier: StoredInput, today: ParsedInput) -> bool:
         """Whether a file grew from an earlier one, or is its copy."""
         keys = self._keys(earlier.id)
         return bool(len(keys)) and bool(keys.is_in(today.keys.implode()).all())
@@ -169,7 +170,7 @@ def _with_private_text(store: Store, inputs: Sequence[StoredInput]) -> set[str]:
     }
 
 
-def _is_the_same(stored: StoredInput, runs: pa.Table, today: Reading) -> bool:
+def _is_the_same(stored: StoredInput, runs: pa.Table, today: ParsedInput) -> bool:
     slices = list(today.slices())
     built = pa.concat_tables(rows.runs for rows in slices)
     rejects = sum(len(rows.rejects) for rows in slices)

@@ -52,7 +52,7 @@ def _migrate(store: Store, shard: str) -> None:
     rows = [row | {"segment": row["segment"] or 0, "segments": 1} for row in inputs.rows.to_pylist()]
     stored = list(map(StoredInput.from_row, rows))
     old_readers.flag_early_evaluations(store, stored)
-    keeper = old_readers.Keeper(store, stored, lambda each: log.input(each.receipt, each.id))
+    keeper = old_readers.RowKeeper(store, stored, lambda each: log.input(each.receipt, each.id))
     for row, each in zip(rows, stored, strict=True):
         with suppress(RawFileError):  # `verify` reports it
             log.amend(each.receipt, source := keeper.kept_if_read_differently(each))

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pipeline.errors import RawFileError, StoreError
 from pipeline.records.resource import ResourceText
 from pipeline.store import bundles, derived, flat
+from pipeline.store.arrays import among, with_column
 from pipeline.store.backends.objects import Conflict
 from pipeline.store.columns import (
     ENVIRONMENTS,
@@ -36,7 +37,7 @@ from pipeline.store.files import index_of
 from pipeline.store.parquet import Part, TableFile
 from pipeline.store.rows import Converted, size_of
 from pipeline.store.segments import Segments, Unsound, kinds_in, state_of
-from pipeline.store.shared import FIRST, among, by_digest, with_column, with_own_names
+from pipeline.store.shared import FIRST, by_digest, with_own_names
 from pipeline.store.store import Store
 from pipeline.store.survey import SegmentState, ShardState
 from pipeline.workers import Workers

@@ -8,7 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from pipeline.errors import UsageError
-from pipeline.ingestion.history import History, entries_of, newest_version
+from pipeline.ingestion.history import InputHistory, entries_of, newest_version
 from pipeline.ingestion.local import files_at, ingest_files, processes_for
 from pipeline.ledger import Ledger
 from pipeline.orchestration import checks, choosing, metadata, source_steps
@@ -18,7 +18,7 @@ from pipeline.orchestration.source_steps import Results
 from pipeline.orchestration.wording import for_the_ui
 from pipeline.settings import Options
 from pipeline.shipped import SAMPLES
-from pipeline.sources.folder import Found
+from pipeline.sources.folder import FoundFile
 from pipeline.sources.inbox import inbox_folder
 from pipeline.store.survey import StoredInput
 from pipeline.summary import Summary
@@ -104,7 +104,7 @@ def h100_samples(context: dg.AssetExecutionContext, ledger: LedgerResource) -> R
 
 
 def _ingest(
-    ledger: Ledger, files: Sequence[Found], *, replace: bool = False, dry_run: bool = False
+    ledger: Ledger, files: Sequence[FoundFile], *, replace: bool = False, dry_run: bool = False
 ) -> Summary:
     """A file that was withdrawn with `kledger remove` is left out until it changes."""
     if dry_run:
@@ -115,7 +115,7 @@ def _ingest(
         )
 
 
-def _named(files: Sequence[Found], names: Sequence[str], inbox: Path) -> list[Found]:
+def _named(files: Sequence[FoundFile], names: Sequence[str], inbox: Path) -> list[FoundFile]:
     found = []
     for name in names:
         if not (own := [file for file in files if name and file.path.is_relative_to(inbox / name)]):
@@ -124,9 +124,9 @@ def _named(files: Sequence[Found], names: Sequence[str], inbox: Path) -> list[Fo
     return list(dict.fromkeys(found))
 
 
-def _rewritten(held: Holdings, files: Sequence[Found]) -> Iterator[dict[str, Any]]:
+def _rewritten(held: Holdings, files: Sequence[FoundFile]) -> Iterator[dict[str, Any]]:
     """The files that have lost entries of their last version, which the store takes for a new measurement."""
-    history = History(held.inputs, {})
+    history = InputHistory(held.inputs, {})
     for file in files:
         versions = history.of(file.path).versions
         newest = newest_version(versions)

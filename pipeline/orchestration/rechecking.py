@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from pipeline import __version__
 from pipeline.ledger import Ledger
 from pipeline.records.manifest_checks import ManifestCheck, missing_faults
-from pipeline.store import checks
+from pipeline.store.arrays import among, counts_of
 from pipeline.store.columns import INPUTS, REFERENCES, REJECTS, RUNS, TEXT
-from pipeline.store.shared import among, as_rows
+from pipeline.store.shared import as_rows
 from pipeline.store.store import Part, Store
 from pipeline.store.survey import StoredInput
+from pipeline.store.verification import count_faults
 from pipeline.workers import default_workers
 
 _PASSED_KEY = f"checked/{__version__}.json"
@@ -78,8 +79,8 @@ def recheck(ledger: Ledger, store: Store, inputs: Sequence[StoredInput]) -> Faul
         set(mentioned.filter(pc.invert(pc.is_in(mentioned, needed))).to_pylist())
     )
     runs = sum((counted for _, counted, _ in checked), Counter[str]())
-    rejects = checks.counts_of(store.rows_of(REJECTS, inputs, ["input_id"])["input_id"])
-    faults.counts += checks.count_faults(store.rows_of(INPUTS, inputs), runs, rejects)
+    rejects = counts_of(store.rows_of(REJECTS, inputs, ["input_id"])["input_id"])
+    faults.counts += count_faults(store.rows_of(INPUTS, inputs), runs, rejects)
 
     passed = _passed(store)
     for each in inputs:
@@ -106,7 +107,7 @@ def _check_runs(
     )
     found = ManifestCheck().add(runs)
     needed = pa.array(found.mentioned, TEXT)
-    return Faults(found.invalid, found.misnamed), checks.counts_of(runs["input_id"]), needed
+    return Faults(found.invalid, found.misnamed), counts_of(runs["input_id"]), needed
 
 
 def _check_resources(store: Store, digests: list[str]) -> tuple[Faults, pa.Array]:

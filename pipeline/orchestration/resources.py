@@ -15,7 +15,7 @@ from pipeline.ledger import Ledger
 from pipeline.orchestration import processes
 from pipeline.orchestration.holdings import Holdings
 from pipeline.orchestration.wording import for_the_ui
-from pipeline.sources.folder import Found
+from pipeline.sources.folder import FoundFile
 from pipeline.sources.inbox import inbox_folder, settled
 from pipeline.store.store import locate
 from pipeline.workers import Progress, repeated
@@ -68,7 +68,7 @@ class LedgerResource(dg.ConfigurableResource["LedgerResource"]):
         store, survey = ledger.open_whole() if whole else ledger.open()
         return Holdings(store, survey.inputs, inbox_folder(self.inbox))
 
-    def inbox_files(self, quiet_seconds: float) -> list[Found]:
+    def inbox_files(self, quiet_seconds: float) -> list[FoundFile]:
         folder = inbox_folder(self.inbox)
         return settled(files_at([folder], locate(self.store)), quiet_seconds) if folder.is_dir() else []
 

@@ -27,10 +27,10 @@ from pipeline.records.canonical import digest_bytes
 from pipeline.sources.inbox import inbox_folder
 from pipeline.sources.kernelbench import UPSTREAM
 from pipeline.store import maintenance, verification
+from pipeline.store.arrays import first_of_each
 from pipeline.store.columns import RESOURCES, RUNS
 from pipeline.store.receipts import Input, seal, unseal
 from pipeline.store.rows import Converted, Rows
-from pipeline.store.shared import first_of_each
 from pipeline.store.store import Store
 from pipeline.store.survey import StoredInput
 from pipeline.workers import Workers

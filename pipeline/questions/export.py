@@ -18,7 +18,7 @@ from pipeline.records import bundle_packing, privacy
 from pipeline.records.builder import MAX_MANIFEST_BYTES
 from pipeline.records.observation import Flag, Manifests, Status
 from pipeline.records.resource import Resource, ResourceText
-from pipeline.records.timing import Unit
+from pipeline.records.units import Unit
 from pipeline.render.wording import choices
 from pipeline.store.columns import REFERENCES
 from pipeline.store.copies import originals

@@ -6,7 +6,7 @@ import orjson
 import polars as pl
 
 from pipeline.questions.sources import Source
-from pipeline.records.standard_units import standard_of
+from pipeline.records.units import standard_of
 
 
 class Kind(StrEnum):

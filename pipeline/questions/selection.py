@@ -15,7 +15,7 @@ from pipeline.catalogue.operations import KERNELBENCH, OTHER
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions.keys import of_work
 from pipeline.questions.sources import Source
-from pipeline.records.labels import BUILT_IN, LABEL_PREFIX
+from pipeline.records.observation import BUILT_IN, LABEL_PREFIX
 from pipeline.records.resource import token
 from pipeline.render.wording import choices
 from pipeline.store.columns import RUNS, WORK_FIELDS

@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions.show import show
 from pipeline.records.canonical import digest_bytes
-from pipeline.records.workload import CodeFile
+from pipeline.records.observation import CodeFile
 from pipeline.store.store import Store
 
 # A capture holds the text of its kernels. Any other format's kernels are files of their own.

@@ -12,15 +12,13 @@ import polars as pl
 from pipeline.errors import InputError
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.parameters import Parameter, parameter_of, workload_columns
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
 from pipeline.records.entries import Entries, encoded, entries_of, inputs_text, slices_of
 from pipeline.records.frames import by_row
 from pipeline.records.json_columns import joined, json_object, with_canonical_numbers
-from pipeline.records.observation import NOT_A_TIMING, Flag
+from pipeline.records.observation import NOT_A_TIMING, Environment, Flag, Protocol, Tensor
 from pipeline.records.resource import token
-from pipeline.records.timing import Unit
-from pipeline.records.workload import Tensor
+from pipeline.records.units import Unit
 
 FORMAT = "aiconfigurator"
 VERSION = 2  # see `version_for`

@@ -11,11 +11,19 @@ from pipeline.readers.parsing.delimited import data_rows, find_header, no_header
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import NOT_A_TIMING, PROFILER_TIMER, Flag, Item, Observation
-from pipeline.records.timing import BadEntry, Unit, checked_ns, summarised
+from pipeline.records.observation import (
+    NOT_A_TIMING,
+    PROFILER_TIMER,
+    Environment,
+    Flag,
+    Implementation,
+    Item,
+    Observation,
+    Protocol,
+)
+from pipeline.records.timing import BadEntry, checked_ns, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "aiter"
 VERSION = 2

@@ -20,14 +20,24 @@ from pipeline.readers.kernelbench.problems import problem
 from pipeline.readers.kime import ranked_algorithm
 from pipeline.readers.parsing.entries import each
 from pipeline.records.canonical import canonical, digest_bytes
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import collection_name
-from pipeline.records.implementation import Implementation, torch_baseline
 from pipeline.records.location import located, quote
-from pipeline.records.observation import Item, Metric, Observation, Pick, instant
+from pipeline.records.observation import (
+    CodeFile,
+    Environment,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Pick,
+    Protocol,
+    Workload,
+    instant,
+    torch_baseline,
+)
 from pipeline.records.resource import present, slug
-from pipeline.records.timing import BadEntry, Unit, checked_ns, sampled
-from pipeline.records.workload import CodeFile, Workload
+from pipeline.records.timing import BadEntry, checked_ns, sampled
+from pipeline.records.units import Unit
 from pipeline.shipped import SCHEMAS
 
 FORMAT = "capture"

@@ -4,8 +4,8 @@ from math import prod
 from typing import Any
 
 from pipeline.readers.parsing.family import family
+from pipeline.records.observation import Tensor, Workload
 from pipeline.records.resource import token
-from pipeline.records.workload import Tensor, Workload
 
 Json = dict[str, Any]
 

@@ -13,13 +13,23 @@ from pipeline.readers.parsing import json_lines, json_text
 from pipeline.readers.parsing.entries import finite, text_field
 from pipeline.readers.parsing.moments import moment_in
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import ERROR_LENGTH, Flag, Item, Metric, Observation, Status
+from pipeline.records.observation import (
+    ERROR_LENGTH,
+    Environment,
+    Flag,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Protocol,
+    Status,
+    Tensor,
+    Workload,
+)
 from pipeline.records.resource import present, slug, token
-from pipeline.records.timing import BadEntry, Unit, summarised
-from pipeline.records.workload import Tensor, Workload
+from pipeline.records.timing import BadEntry, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "flashinfer-trace"
 VERSION = 1

@@ -12,12 +12,19 @@ from pipeline.readers.parsing.entries import each, finite, text_field
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.moments import moment_in
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation, Status
+from pipeline.records.observation import (
+    Environment,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Protocol,
+    Status,
+    Workload,
+)
 from pipeline.records.resource import token
-from pipeline.records.timing import BadEntry, Unit, sampled, summarised
-from pipeline.records.workload import Workload
+from pipeline.records.timing import BadEntry, sampled, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "google-benchmark"
 VERSION = 1

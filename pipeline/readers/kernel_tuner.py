@@ -15,12 +15,18 @@ from pipeline.readers.parsing import json_text
 from pipeline.readers.parsing.entries import each, finite, text_field
 from pipeline.readers.parsing.moments import moment_in
 from pipeline.readers.parsing.parameters import key_of, shortened, workload_of
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Observation, Status
+from pipeline.records.observation import (
+    Environment,
+    Implementation,
+    Item,
+    Observation,
+    Protocol,
+    Status,
+    Workload,
+)
 from pipeline.records.resource import token
-from pipeline.records.timing import BadEntry, Timing, Unit, sampled, summarised
-from pipeline.records.workload import Workload
+from pipeline.records.timing import BadEntry, Timing, sampled, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "kernel-tuner"
 VERSION = 1

@@ -11,11 +11,9 @@ from pipeline.readers.kernelbench import timing_file
 from pipeline.readers.kernelbench.modules import attach_modules, module_flags
 from pipeline.readers.kernelbench.problems import problem
 from pipeline.readers.parsing.entries import each, text_field
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import level_name, precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Observation
-from pipeline.records.timing import Unit
+from pipeline.records.observation import Environment, Implementation, Item, Observation, Protocol
+from pipeline.records.units import Unit
 
 FORMAT = "kernelbench-baseline"
 VERSION = 1

@@ -27,14 +27,23 @@ from pipeline.readers.parsing.entries import each, finite
 from pipeline.readers.parsing.json_text import members
 from pipeline.readers.parsing.moments import moment_in
 from pipeline.records import hardware
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import level_name, precision_name
-from pipeline.records.implementation import Implementation, torch_baseline
-from pipeline.records.labels import Labels
-from pipeline.records.observation import Flag, Item, Observation, Status
+from pipeline.records.observation import (
+    CodeFile,
+    Environment,
+    Flag,
+    Implementation,
+    Item,
+    Labels,
+    Observation,
+    Protocol,
+    Status,
+    Workload,
+    torch_baseline,
+)
 from pipeline.records.resource import TITLE_LENGTH, cut, token
-from pipeline.records.timing import ROUNDING, BadEntry, Timing, Unit, checked_ns
-from pipeline.records.workload import CodeFile, Workload
+from pipeline.records.timing import ROUNDING, BadEntry, Timing, checked_ns
+from pipeline.records.units import Unit
 
 FORMAT = "kernelbench-eval"
 VERSION = 3

@@ -13,10 +13,16 @@ from pipeline.readers.kernelbench.problems import declared_precision, problem
 from pipeline.readers.parsing import json_text
 from pipeline.readers.parsing.entries import each, text_field
 from pipeline.records import hardware
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation, torch_baseline
-from pipeline.records.observation import Flag, Item, Observation
+from pipeline.records.observation import (
+    Environment,
+    Flag,
+    Implementation,
+    Item,
+    Observation,
+    Protocol,
+    torch_baseline,
+)
 from pipeline.records.resource import named, slug
 
 FORMAT = "kernelbench"

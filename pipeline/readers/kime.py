@@ -11,13 +11,21 @@ from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.console import numbered_lines
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import Numbers
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation, Pick, Status
+from pipeline.records.observation import (
+    Environment,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Pick,
+    Protocol,
+    Status,
+    Workload,
+)
 from pipeline.records.resource import present
-from pipeline.records.timing import BadEntry, Unit, checked_ns
-from pipeline.records.workload import Workload
+from pipeline.records.timing import BadEntry, checked_ns
+from pipeline.records.units import Unit
 
 FORMAT = "kime"
 VERSION = 1

@@ -15,12 +15,11 @@ from pipeline.readers.parsing.parameters import key_of, workload_of
 from pipeline.readers.plain_table.grid import KeyedRow
 from pipeline.readers.plain_table.text_rows import read_grid
 from pipeline.records import hardware
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation
+from pipeline.records.observation import Environment, Implementation, Item, Metric, Observation, Protocol
 from pipeline.records.resource import token
-from pipeline.records.timing import BadEntry, Unit, summarised
+from pipeline.records.timing import BadEntry, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "liger-csv"
 VERSION = 2

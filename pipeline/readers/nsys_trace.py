@@ -13,7 +13,8 @@ from pipeline.readers.plain_table.grid import KeyedRow
 from pipeline.readers.plain_table.text_rows import read_grid
 from pipeline.readers.profiles.launches import Kernel, Launch, runs_of, shape
 from pipeline.records.observation import Item
-from pipeline.records.timing import BadEntry, Unit, checked_ns
+from pipeline.records.timing import BadEntry, checked_ns
+from pipeline.records.units import Unit
 
 FORMAT = "nsys-trace"
 VERSION = 1

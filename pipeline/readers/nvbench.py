@@ -11,11 +11,18 @@ from pipeline.readers.parsing.entries import each, finite, text_field
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.json_text import members
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation, Status
+from pipeline.records.observation import (
+    Environment,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Protocol,
+    Status,
+)
 from pipeline.records.resource import present, token
-from pipeline.records.timing import BadEntry, Timing, Unit, summarised
+from pipeline.records.timing import BadEntry, Timing, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "nvbench"
 VERSION = 1

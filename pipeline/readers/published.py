@@ -16,13 +16,22 @@ import orjson
 from pipeline.readers.kernelbench_upstream import FORMAT as UPSTREAM_SOURCE
 from pipeline.records import hardware
 from pipeline.records.canonical import canonical
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.labels import NO_LABELS, Labels
-from pipeline.records.observation import Flag, Manifests, Observation, Status, instant
+from pipeline.records.observation import (
+    NO_LABELS,
+    Environment,
+    Flag,
+    Implementation,
+    Labels,
+    Manifests,
+    Observation,
+    Protocol,
+    Status,
+    Workload,
+    instant,
+)
 from pipeline.records.resource import TITLE_LENGTH, Resource, cut
-from pipeline.records.timing import Timing, Unit, summarised
-from pipeline.records.workload import Workload
+from pipeline.records.timing import Timing, summarised
+from pipeline.records.units import Unit
 
 Columns = dict[str, Any]
 

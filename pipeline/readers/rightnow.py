@@ -14,13 +14,20 @@ from pipeline.readers.parsing.console import plain_name, uncoloured
 from pipeline.readers.parsing.entries import each, finite, text_field
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.json_text import members
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation, Status
+from pipeline.records.observation import (
+    Environment,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Protocol,
+    Status,
+    Workload,
+)
 from pipeline.records.resource import cut, present
-from pipeline.records.timing import BadEntry, Unit, summarised
-from pipeline.records.workload import Workload
+from pipeline.records.timing import BadEntry, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "rightnow"
 VERSION = 1

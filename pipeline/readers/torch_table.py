@@ -13,10 +13,16 @@ from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.parsing.parameters import key_of, workload_of
 from pipeline.readers.parsing.ruled import RuledTable, ruled_tables
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import PROFILER_TIMER, Item, Observation
-from pipeline.records.timing import BadEntry, Unit, summarised
+from pipeline.records.observation import (
+    PROFILER_TIMER,
+    Environment,
+    Implementation,
+    Item,
+    Observation,
+    Protocol,
+)
+from pipeline.records.timing import BadEntry, summarised
+from pipeline.records.units import Unit
 
 FORMAT = "torch-table"
 VERSION = 1

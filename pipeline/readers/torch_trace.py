@@ -15,7 +15,8 @@ from pipeline.readers.parsing.console import plain_name
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.profiles.launches import Kernel, Launch, runs_of, shape
 from pipeline.records.observation import Item, instant
-from pipeline.records.timing import BadEntry, Unit, checked_ns
+from pipeline.records.timing import BadEntry, checked_ns
+from pipeline.records.units import Unit
 
 FORMAT = "torch-trace"
 VERSION = 1

@@ -19,13 +19,11 @@ from pipeline.readers.plain_table.grid import Grid, KeyedRow
 from pipeline.readers.plain_table.mapping import BASELINES
 from pipeline.readers.plain_table.shipped import shipped_for
 from pipeline.readers.plain_table.text_rows import read_grid
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation
-from pipeline.records.rates import Rate
+from pipeline.records.observation import Environment, Implementation, Item, Metric, Observation, Protocol
 from pipeline.records.resource import token
-from pipeline.records.timing import BadEntry, Unit, summarised
+from pipeline.records.timing import BadEntry, summarised
+from pipeline.records.units import Rate, Unit
 
 FORMAT = "triton-csv"
 VERSION = 3

@@ -13,13 +13,19 @@ from pipeline.readers.parsing.console import numbered_lines, uncoloured
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.numbers import Numbers, looks_numeric
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Item, Metric, Observation, Status
+from pipeline.records.observation import (
+    Environment,
+    Implementation,
+    Item,
+    Metric,
+    Observation,
+    Protocol,
+    Status,
+    Workload,
+)
 from pipeline.records.resource import cut, present
 from pipeline.records.timing import BadEntry
-from pipeline.records.workload import Workload
 
 FORMAT = "vram-sweep"
 VERSION = 1

@@ -52,7 +52,7 @@ class Recorder:
     """After `close`, `added` counts its runs, and `rejected` the results that gave none."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self._session = _Session(json_line({**arguments, "folder": Path.cwd()}))
+        self._session = _KeeperConnection(json_line({**arguments, "folder": Path.cwd()}))
         self._is_closed = False
         self.added = self.rejected = 0
 
@@ -65,7 +65,7 @@ class Recorder:
         if self._is_closed:
             raise UsageError("the recorder is closed. Call add inside its with block.")
         if self._session.pid != os.getpid():  # in a forked process
-            self._session = _Session(self._session.opening)
+            self._session = _KeeperConnection(self._session.opening)
         self._session.add(more if result is None else {**required_fields_of(result), **more})
 
     def close(self) -> None:
@@ -93,7 +93,7 @@ class _Route(NamedTuple):
     time_field: str | None
 
 
-class _Session:
+class _KeeperConnection:
     """The spool files of one process, and the keeper process that reads them."""
 
     def __init__(self, opening: bytes) -> None:

@@ -22,9 +22,7 @@ from pipeline.ingestion import spools
 from pipeline.ingestion.admit import identified
 from pipeline.ingestion.convert import read_one
 from pipeline.ingestion.local import known_outcomes
-from pipeline.ingestion.local_file import LocalFile
-from pipeline.ingestion.precedents import Precedents
-from pipeline.ingestion.surroundings import Upstream
+from pipeline.ingestion.local_file import LocalFile, Precedents, Upstream
 from pipeline.ledger import Ledger
 from pipeline.python_values import json_line
 from pipeline.readers import kernelbench_eval, table
@@ -51,7 +49,7 @@ class Keeper:
         self._store, survey = ledger.open()
         self._upstream = Upstream.among(survey.inputs)
         self._precedents = Precedents(survey.inputs)
-        self.session = spools.Session(spools.root_of(self._store) / uuid.uuid4().hex)
+        self.session = spools.SpoolFolder(spools.root_of(self._store) / uuid.uuid4().hex)
         self._first: dict[str, Any] | None = None
         with suppress(InputError):  # loads the readers, so that the first `add` does not wait for that
             self._try({"op": "copy", "kernel": "copy", "n": 1, "mean_ms": 1.0})
@@ -76,7 +74,7 @@ class Keeper:
         settings = {**source.settings, "format": str(source.format)}
         if source.format == table.FORMAT:
             settings[MAPPING] = _fixed_mapping(source, time_field)
-        header = json.dumps(msgspec.to_builtins(spools.Header(str(self._folder), settings))) + "\n"
+        header = json.dumps(msgspec.to_builtins(spools.SpoolHeader(str(self._folder), settings))) + "\n"
         spool = self.session.folder / f"{sha256(header.encode()).hexdigest()[:12]}{spools.SUFFIX}"
         return {"spool": str(spool), "header": header, "blanks": blanks, "time_field": time_field}
 

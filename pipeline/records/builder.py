@@ -14,12 +14,11 @@ import polars as pl
 
 from pipeline.records import json_columns, manifests
 from pipeline.records.canonical import API_VERSION
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.entries import IMPLEMENTATION
 from pipeline.records.frames import distinct, from_tuples, sha256_of
 from pipeline.records.identity import decoded
 from pipeline.records.json_columns import joined
-from pipeline.records.observation import Manifests
+from pipeline.records.observation import Environment, Manifests, Protocol
 from pipeline.records.resource import Resource, named, slug
 from pipeline.records.validation import errors, text_checker
 
@@ -49,7 +48,7 @@ class Built(NamedTuple):
     resources: pl.DataFrame  # each once, with `owner`: the one collection whose runs can refer to it, if any
 
 
-class _Part(NamedTuple):
+class _Resources(NamedTuple):
     """Resources of one kind, and for each run the row of its own."""
 
     rows: pl.DataFrame
@@ -93,7 +92,7 @@ class Builder:
         revisions = manifests.revisions(code.rows[pairs["code"]].hstack(of_operation[pairs["operation"]]))
         own = pl.when(pl.col("torch_title").is_null()).then("collection")
         parts = {
-            "implementation": _Part(
+            "implementation": _Resources(
                 _sealed(revisions, "ImplementationRevision").with_columns(owner=own), places
             ),
             "project": _from_objects(entries.select(owner=own), _project),
@@ -131,7 +130,7 @@ class Builder:
             .filter(pl.col("digest").is_first_distinct()),
         )
 
-    def _workloads(self, entries: pl.DataFrame) -> tuple[_Part, _Part]:
+    def _workloads(self, entries: pl.DataFrame) -> tuple[_Resources, _Resources]:
         entries = entries.with_columns(axis_names=manifests.axis_names(pl.col("axes")))
         operation = _made(
             entries,
@@ -149,12 +148,12 @@ class Builder:
         sealed = _sealed(manifests.with_case_metadata(cases.filter(is_new)), "WorkloadCase")
         row = pl.select(pl.when(is_new).then(is_new.cum_sum() - 1)).to_series()
         cases = cases.select("parameters", "digest").hstack(sealed.select("kind", "manifest", "fault")[row])
-        return operation, _Part(cases, places)
+        return operation, _Resources(cases, places)
 
 
-def _made(entries: pl.DataFrame, columns: Any, make: Callable[[pl.DataFrame], pl.DataFrame]) -> _Part:
+def _made(entries: pl.DataFrame, columns: Any, make: Callable[[pl.DataFrame], pl.DataFrame]) -> _Resources:
     rows, places = distinct(entries, columns)
-    return _Part(make(rows), places)
+    return _Resources(make(rows), places)
 
 
 def _hashed(kind: str) -> json_columns.Template:
@@ -195,11 +194,13 @@ def _fault(text: bytes, kind: str) -> str | None:
         return f"its {kind} has no canonical JSON form: {error}"
 
 
-def _from_objects(column: pl.DataFrame, make: Callable[[Any], Resource]) -> _Part:
+def _from_objects(column: pl.DataFrame, make: Callable[[Any], Resource]) -> _Resources:
     """For the kinds of which there are few, and which are made one by one."""
     values, places = distinct(column, column.columns)
     rows = [_row(make, value) for value in values.to_series()]
-    return _Part(values.hstack(from_tuples(rows, dict.fromkeys((*_SEALED, "metadata"), pl.String))), places)
+    return _Resources(
+        values.hstack(from_tuples(rows, dict.fromkeys((*_SEALED, "metadata"), pl.String))), places
+    )
 
 
 def _row(make: Callable[[Any], Resource], value: Any) -> tuple[str | None, ...]:

@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from pipeline.errors import InputError, UsageError
-from pipeline.records.labels import BUILT_IN, LABEL_PREFIX, Labels
-from pipeline.records.observation import instant
-from pipeline.records.rates import Rate
+from pipeline.records.observation import BUILT_IN, LABEL_PREFIX, Labels, instant
 from pipeline.records.resource import NAME_LENGTH, cut, token
-from pipeline.records.timing import Unit
+from pipeline.records.units import Rate, Unit
 
 _PRECISIONS = {
     "float16": "fp16",
@@ -39,7 +37,7 @@ COLUMN_ROLES = (
     *("gpu", "precision", "unit", "date", "count", "sample", "error", "level", "problem_id", "sample_id"),
 )
 
-Facts = TypeVar("Facts")
+Shape = TypeVar("Shape")
 
 
 class Context(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -80,7 +78,7 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         }
         return cls(**others, columns=columns, labels=labels, facts=facts)
 
-    def facts_as(self, shape: type[Facts]) -> Facts:
+    def facts_as(self, shape: type[Shape]) -> Shape:
         """The facts that `shape`, a struct, has fields for."""
         return msgspec.convert(self.facts, shape)
 

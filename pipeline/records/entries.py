@@ -14,16 +14,27 @@ import orjson
 import polars as pl
 
 from pipeline.records.canonical import canonical
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.frames import from_tuples
-from pipeline.records.implementation import Implementation
 from pipeline.records.json_columns import with_canonical_numbers
-from pipeline.records.labels import LABEL_PREFIX, Labels
-from pipeline.records.observation import ERROR_LENGTH, Manifests, Observation, Reject, Status
+from pipeline.records.observation import (
+    ERROR_LENGTH,
+    LABEL_PREFIX,
+    CodeFile,
+    Environment,
+    Implementation,
+    Labels,
+    Manifests,
+    Observation,
+    Protocol,
+    Reject,
+    Status,
+    Tensor,
+    Workload,
+)
 from pipeline.records.privacy import without_quoted_secret
 from pipeline.records.resource import cut, storable
-from pipeline.records.timing import Timing, Unit
-from pipeline.records.workload import CodeFile, Tensor, Workload
+from pipeline.records.timing import Timing
+from pipeline.records.units import Unit
 
 Entries = NewType("Entries", pl.DataFrame)
 

@@ -13,14 +13,12 @@ import orjson
 import polars as pl
 
 from pipeline.records import hardware
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import RECORDED, Context
 from pipeline.records.entries import LABELS, Entries, encoded, labels_row
 from pipeline.records.frames import by_row, from_tuples, sha256_of
 from pipeline.records.json_columns import members_of
-from pipeline.records.labels import BUILT_IN, Labels
 from pipeline.records.nanoseconds import with_nanoseconds
-from pipeline.records.observation import Flag
+from pipeline.records.observation import BUILT_IN, Environment, Flag, Labels, Protocol
 from pipeline.records.resource import cut
 
 _KEY_LENGTH = 32

@@ -22,7 +22,7 @@ from pipeline.records.json_columns import (
     quoted_as_is,
     slug,
 )
-from pipeline.records.labels import BUILT_IN
+from pipeline.records.observation import BUILT_IN
 from pipeline.records.resource import NAME_LENGTH, TITLE_LENGTH
 
 _EXPRESSION_LENGTH = 2000

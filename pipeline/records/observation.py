@@ -1,24 +1,191 @@
-"""What a reader makes of one entry of a file: an observation, a tuning pick or a reject."""
+"""What a reader makes of one entry of a file: an observation and its parts, a tuning pick, or a reject."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.labels import NO_LABELS, Labels
-from pipeline.records.resource import Resource
+from pipeline.records import hardware
+from pipeline.records.canonical import digest_bytes
+from pipeline.records.resource import Resource, cut, named, present, slug
 from pipeline.records.timing import Timing
-from pipeline.records.workload import Workload
 
+LABEL_PREFIX = "label."
+BUILT_IN = ("commit", "branch", "model")
 ERROR_LENGTH = 1000
 # The timer of every profiler. It sees one kernel on the device, and none of what a harness times around it.
 PROFILER_TIMER = "profiler"
 # The reason for a reject that is no fault: its source keeps other things than timings in the same tables.
 NOT_A_TIMING = "not_a_timing"
+
+
+class Tensor(NamedTuple):
+    """An input. Each dimension is the name of an axis, or a size."""
+
+    name: str
+    dims: tuple[str | int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False)
+class CodeFile:
+    """Code that was timed."""
+
+    name: str
+    data: bytes = field(repr=False)
+    url: str | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_bytes(self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """An operation at one size.
+
+    Names of axes, parameters, tensors and scalars are tokens (see `resource.token`).
+
+    Entries that share one object are quicker to read.
+    """
+
+    name: str | None  # the `problem` column
+    family: str = "other"
+    axes: Mapping[str, int] = field(default_factory=dict)
+    parameters: Mapping[str, str] = field(default_factory=dict)  # whatever else sets it apart
+    tensors: tuple[Tensor, ...] = ()
+    scalars: Mapping[str, float] = field(default_factory=dict)
+    precision: str | None = None
+    suite: str | None = None  # the set of problems that `level` is a level of
+    level: str | None = None
+    problem_id: int | None = None
+    module: CodeFile | None = None
+
+    @property
+    def module_digest(self) -> str | None:
+        return self.module.digest if self.module else None
+
+
+@dataclass(frozen=True, eq=False)
+class Implementation:
+    """Code of the user's own, which belongs to its collection. One object can serve many workloads."""
+
+    name: str  # the `implementation` column
+    role: str = "candidate"  # or "baseline"
+    mode: str | None = None
+    model: str | None = None
+    sample_id: int | None = None
+    language: str = "unknown"
+    source: CodeFile | None = None
+    version: str | None = None
+    torch_title: str | None = None  # only `torch_baseline` gives one
+
+
+@lru_cache(maxsize=256)
+def torch_baseline(backend: str | None = None, mode: str | None = None) -> Implementation:
+    """A problem's own module, run by eager PyTorch or `torch.compile`. It is the same in every collection."""
+    if backend is None:
+        return Implementation("torch", "baseline", "torch", torch_title="PyTorch eager")
+    options = [backend] if mode in (None, "default") else [backend, str(mode)]
+    key = "-".join(["torch-compile", *options])
+    return Implementation(key, "baseline", key, torch_title=f"torch.compile ({', '.join(options)})")
+
+
+@dataclass(frozen=True, eq=False)
+class Protocol:
+    """What is known of a harness. `timer`, `statistic` and `family` are tokens."""
+
+    harness: str
+    timer: str | None = None  # cuda_events, host_clock, ...
+    statistic: str = "mean"
+    family: str | None = None  # protocols of different families time different things, such as passes
+    notes: str | None = None
+    cache: str | None = None  # "cold" or "warm": the state of L2 before each sample
+    digits: int | None = None  # significant digits that the source rounds its figures to
+    version: str | None = None
+    repository: str | None = None
+    measurement: Mapping[str, Any] = field(default_factory=dict)  # more fields of `spec.measurement`
+    correctness: Mapping[str, str] | None = None  # `spec.correctness`
+    metadata: Mapping[str, str] | None = None
+
+    @cached_property
+    def resource(self) -> Resource:
+        notes = " ".join(filter(None, [self.notes, self.cache and f"L2 cache: {self.cache}."]))
+        comparability = present(family=self.family or "unspecified", notes=cut(notes, 1000) or None)
+        spec = present(
+            harness=present(name=self.harness, version=self.version, repository=self.repository),
+            measurement={"timer": self.timer or "unknown", "primaryStatistic": self.statistic}
+            | dict(self.measurement),
+            correctness=self.correctness and dict(self.correctness),
+            comparability=comparability if self.family or notes else None,
+        )
+        return Resource(
+            "BenchmarkProtocol", dict(self.metadata or named(slug(self.harness), self.harness)), spec
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    """The GPU as its driver names it, with `spec.software` and `spec.settings` where they are known."""
+
+    gpu: str | None = None
+    software: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] | None = None
+    memory_bytes: int | None = None
+    metadata: Mapping[str, str] | None = None
+
+    @cached_property
+    def resource(self) -> Resource:
+        gpu = hardware.lookup(self.gpu or "unknown")
+        described = present(
+            vendor=gpu.vendor,
+            product=gpu.product,
+            architecture=gpu.architecture,
+            formFactor=gpu.form_factor,
+            memoryBytes=self.memory_bytes,
+        )
+        spec = present(
+            hardware=described, software=dict(self.software), settings=dict(self.settings or {}) or None
+        )
+        name = self.gpu or "Unknown hardware"
+        return Resource("ExecutionEnvironment", dict(self.metadata or named(slug(name), name)), spec)
+
+
+class Labels(NamedTuple):
+    """They are part of a measurement's identity."""
+
+    commit: str | None = None
+    branch: str | None = None
+    model: str | None = None
+    named: tuple[tuple[str, str], ...] | None = None  # `label.NAME` values, sorted by name
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, str]) -> Self:
+        named = sorted(
+            (key.removeprefix(LABEL_PREFIX), value)
+            for key, value in settings.items()
+            if key.startswith(LABEL_PREFIX)
+        )
+        return cls(
+            settings.get("commit"), settings.get("branch"), settings.get("model"), tuple(named) or None
+        )
+
+    def as_settings(self) -> dict[str, str]:
+        built_in = {key: value for key in BUILT_IN if (value := getattr(self, key))}
+        return built_in | {LABEL_PREFIX + name: value for name, value in self.named or ()}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> Self:
+        return cls.from_settings(
+            {key.replace("_", ".", 1) if key.startswith("label_") else key: metadata[key] for key in metadata}
+        )
+
+
+NO_LABELS = Labels()
 
 
 class Status:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from hashlib import sha256
+from importlib.resources import files
 from typing import Any, NamedTuple, Self
 
 from orjson import JSONEncodeError, dumps
@@ -17,6 +19,8 @@ _SUFFIX = 12
 # Stored text always opens so, which lets a bundle find a manifest's name without parsing it.
 TEXT_OPENING = b'{"metadata":{"name":"'
 _NAME_START = len(TEXT_OPENING)
+# Every operation that is built here has this output. Any other is named by whoever published it.
+_BUILT_HERE = b'"outputs":[{"name":"out","tensor":{"dtype":"float","shape":["out"]}}]'
 
 
 class ResourceText(NamedTuple):
@@ -103,3 +107,17 @@ def named(name: str, title: str) -> dict[str, Any]:
 def present(**fields: Any) -> dict[str, Any]:
     """The fields that have a value: the format leaves an absent field out."""
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def with_own_name(digest: str, text: bytes) -> bytes:
+    """The stored text of an OperationSpec, with the end of its digest in its name."""
+    name = name_in(text)
+    if _BUILT_HERE not in text or digest[7:23] in _in_kernelindex() or name.endswith(digest[-12:].encode()):
+        return text
+    return renamed(text, digest_suffixed(name, digest))
+
+
+@cache
+def _in_kernelindex() -> frozenset[str]:
+    """The start of the digest of each KernelBench problem at 423217d9. KernelIndex has their plain names."""
+    return frozenset(files("pipeline.records").joinpath("kernelindex_operations.txt").read_text().split())

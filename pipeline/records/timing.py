@@ -1,49 +1,16 @@
 """Units of time, and a run's timing as its source states it. `nanoseconds.py` checks and converts that."""
 
 from collections.abc import Sequence
-from enum import StrEnum
-from math import floor, fsum, inf, isnan, sqrt
+from math import fsum, inf, isnan, sqrt
 from typing import Any
 
 from msgspec import Struct
 
+from pipeline.records.units import Unit
+
 LONGEST_NS = 2**53 - 1
 # Three-digit rounding moves a figure by up to 0.5%, so two figures can cross by 1%.
 ROUNDING = 1.01
-
-
-class Unit(StrEnum):
-    NS = "ns"
-    US = "us"
-    MS = "ms"
-    S = "s"
-
-    @classmethod
-    def parse(cls, text: str) -> "Unit | None":
-        """The unit that `text` spells, in any usual way."""
-        return _SPELLINGS.get(text.strip().lower().removesuffix("."))
-
-    @property
-    def scale(self) -> float:
-        """Its length in nanoseconds."""
-        return _SCALES[self]
-
-    def to_ns(self, value: float) -> int:
-        """Halves go up, unlike Python's `round`."""
-        return floor(value * _SCALES[self] + 0.5)
-
-
-_SCALES = {Unit.NS: 1.0, Unit.US: 1e3, Unit.MS: 1e6, Unit.S: 1e9}
-_SPELLINGS = {
-    spelling: unit
-    for unit, spellings in {
-        Unit.NS: "ns nsec nsecs nanos nanosecond nanoseconds",
-        Unit.US: "us µs μs usec usecs µsec μsec micros microsecond microseconds",
-        Unit.MS: "ms msec msecs millis millisecond milliseconds",
-        Unit.S: "s sec secs second seconds",
-    }.items()
-    for spelling in spellings.split()
-}
 
 
 class BadEntry(ValueError):

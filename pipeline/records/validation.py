@@ -1,5 +1,6 @@
 """Whether a manifest fits its schema. jsonschema-rs gives the verdict, and jsonschema the reasons."""
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,14 +11,35 @@ import jsonschema_rs
 
 from pipeline.records.location import located, quote
 from pipeline.records.normal_form import json_faults
-from pipeline.records.schemas import BUNDLE, FILES, KINDS, schema_documents
+from pipeline.shipped import SCHEMAS
 
+BUNDLE = "Bundle"
+_MANIFEST_FILES = {
+    "SoftwareProject": "software-project.schema.json",
+    "OperationSpec": "operation-spec.schema.json",
+    "WorkloadCase": "workload-case.schema.json",
+    "WorkloadSuite": "workload-suite.schema.json",
+    "ImplementationRevision": "implementation-revision.schema.json",
+    "BenchmarkProtocol": "benchmark-protocol.schema.json",
+    "ExecutionEnvironment": "execution-environment.schema.json",
+    "BenchmarkRun": "benchmark-run.schema.json",
+}
+KINDS = tuple(_MANIFEST_FILES)
+FILES = {**_MANIFEST_FILES, BUNDLE: "bundle.schema.json"}
 if TYPE_CHECKING:
     from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
 _NO_LAST_NEWLINE = r"(?!\n)"
 _TYPE_NAMES = {"object": "an object", "array": "a list", "string": "text", "boolean": "true or false"}
+
+
+@cache
+def schema_documents() -> dict[str, Any]:
+    """Each schema by its file's name, which is how the others refer to it. Shared: do not change it."""
+    return {
+        name: json.loads((SCHEMAS / name).read_bytes()) for name in (*FILES.values(), "common.schema.json")
+    }
 
 
 @cache

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pipeline.errors import SourceError
 from pipeline.sources.client import GarbledError
-from pipeline.sources.repository import MAX_FILE_BYTES, MAX_UNPACKED_BYTES, Blob, is_within
+from pipeline.sources.repository import MAX_FETCHED_BYTES, MAX_UNPACKED_BYTES, Blob, is_within
 
 MAX_MEMBERS = 100_000
 
@@ -49,7 +49,7 @@ def _files(archive: tarfile.TarFile, sha: str, paths: Sequence[str]) -> dict[str
         if not any(is_within(path, wanted) for wanted in paths) or ".." in path.split("/"):
             continue
         if member.isreg() and not member.issparse() and (file := archive.extractfile(member)):
-            data = file.read() if member.size <= MAX_FILE_BYTES else None
+            data = file.read() if member.size <= MAX_FETCHED_BYTES else None
             digest = hashlib.sha256(data or b"")
             while chunk := file.read(_CHUNK_BYTES):
                 digest.update(chunk)
@@ -66,8 +66,8 @@ class _Unpacking(gzip.GzipFile):
         self.last_read = b""
 
     def read(self, size: int | None = -1) -> bytes:
-        if size and size > max(MAX_FILE_BYTES, _CHUNK_BYTES):
-            raise _past_limit(self._sha, f"{MAX_FILE_BYTES // 2**20} MiB a header")
+        if size and size > max(MAX_FETCHED_BYTES, _CHUNK_BYTES):
+            raise _past_limit(self._sha, f"{MAX_FETCHED_BYTES // 2**20} MiB a header")
         _check_size(self._sha, self.tell())
         self.last_read = super().read(size)
         return self.last_read

@@ -16,7 +16,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-Value = TypeVar("Value")
+Shape = TypeVar("Shape")
 
 # Part of every checksum, so that entries of an unknown layout count as absent.
 _LAYOUT = b"kledger-cache-2"
@@ -24,14 +24,14 @@ _CHECKSUM_BYTES = 32
 _SHORTEST_SHA = 4
 
 
-class Entries:
+class RepositoryCache:
     """One repository's part of the cache."""
 
     def __init__(self, cache: Cache, name: str) -> None:
         self._cache = cache
         self._prefix = name.lower().replace("/", "--")
 
-    def load(self, kind: str, *identity: str, shape: type[Value]) -> Value | None:
+    def load(self, kind: str, *identity: str, shape: type[Shape]) -> Shape | None:
         """The value, or None if it is absent or damaged."""
         key = self._key(kind, identity)
         entry = self._cache.cached(key) or b""
@@ -51,11 +51,11 @@ class Entries:
         return f"{self._prefix}/{kind}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
 
 
-class Results:
+class OfflineResults:
     """What fetches of one path gave, by pin, and the pin that each revision last led to."""
 
     def __init__(self, cache: Cache, name: str, path: str) -> None:
-        self._entries = Entries(cache, name)
+        self._entries = RepositoryCache(cache, name)
         self._name = name
         self._path = path
 
@@ -65,7 +65,7 @@ class Results:
         pins = self._pins() | {revision or "HEAD": pin.sha, pin.sha: pin.sha}
         self._entries.save("pins", self._path, value=pins)
 
-    def recall(self, revision: str | None, kind: str, shape: type[Value]) -> Value:
+    def recall(self, revision: str | None, kind: str, shape: type[Shape]) -> Shape:
         pins = self._pins()
         wanted = revision or "HEAD"
         shas = {sha for sha in pins.values() if len(wanted) >= _SHORTEST_SHA and sha.startswith(wanted)}

@@ -15,7 +15,7 @@ from pipeline.records.canonical import digest_bytes
 from pipeline.records.context import PAST_COMMIT
 from pipeline.sources import pinned
 from pipeline.sources.pinned import Pinned
-from pipeline.sources.repository import Commit, Oversized, Repository, origin_of
+from pipeline.sources.repository import Commit, Oversized, Repository, github_origin
 from pipeline.sources.source_file import SourceFile
 
 
@@ -162,7 +162,7 @@ def fetch_versions(
 
 
 def _source_file(catalog: Catalog, found: Pinned, path: str) -> SourceFile:
-    origin, facts = origin_of(found.repository, found.pin, path), catalog.facts(found.repository)
+    origin, facts = github_origin(found.repository, found.pin, path), catalog.facts(found.repository)
     return SourceFile(
         origin, PurePosixPath(path).name, catalog.name, found.files.get(path), catalog.format, facts
     )

@@ -47,7 +47,7 @@ def _git(folder: str, *arguments: str) -> str:
     return "" if done.returncode else done.stdout.decode(errors="replace").strip()
 
 
-class Place(NamedTuple):
+class CheckoutState(NamedTuple):
     """Where a checkout stands in its project's history."""
 
     commit: str
@@ -58,7 +58,7 @@ class Place(NamedTuple):
     is_shallow: bool
 
 
-def place_of(folder: str, main: str | None, base: str | None, results: Sequence[str]) -> Place:
+def checkout_state(folder: str, main: str | None, base: str | None, results: Sequence[str]) -> CheckoutState:
     """`main` names the main branch, and `base` overrules the base. A change below `results` is none."""
     commit = checkout_settings(folder)["commit"]
     # A shallow clone hides a commit's parents from `log`, but the commit itself names them.
@@ -84,7 +84,7 @@ def place_of(folder: str, main: str | None, base: str | None, results: Sequence[
         fork = "" if on_main or not tips else _git(folder, "merge-base", commit, *tips)
         base = fork or next(iter(parents), None)
     ancestors = (_git(folder, "rev-list", "--topo-order", base, "--").split() or [base]) if base else []
-    return Place(commit, on_main, changes, base, ancestors, is_shallow)
+    return CheckoutState(commit, on_main, changes, base, ancestors, is_shallow)
 
 
 def _main_branch(folder: str, given: str | None, is_shallow: bool) -> tuple[str, list[str]]:

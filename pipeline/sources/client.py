@@ -66,7 +66,7 @@ class GarbledError(Exception):
 
 
 @dataclass(frozen=True)
-class Answer(Generic[T]):
+class Response(Generic[T]):
     value: T
     url: str
     """After redirects."""
@@ -92,7 +92,7 @@ class Client:
         if "_http" in vars(self):
             self._http.close()
 
-    def get(self, url: str, read: Callable[[bytes], T]) -> Answer[T]:
+    def get(self, url: str, read: Callable[[bytes], T]) -> Response[T]:
         """Fetch `url` and give its body to `read`, trying again after failures that may pass."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientSourceError),
@@ -118,7 +118,7 @@ class Client:
                 f"({type(error).__name__}). Mend them, {WAYS_ROUND}."
             ) from None
 
-    def _attempt(self, url: httpx.URL, read: Callable[[bytes], T]) -> Answer[T]:
+    def _attempt(self, url: httpx.URL, read: Callable[[bytes], T]) -> Response[T]:
         api = httpx.URL(self.api_url)
         trusted = self._token and (url.scheme, url.netloc) == (api.scheme, api.netloc)
         # httpx drops this header on a redirect to another host.
@@ -130,7 +130,7 @@ class Client:
                 body = _body(response, self._timeout)
             if response.status_code != httpx.codes.OK:
                 raise self._failure(response, body)
-            return Answer(read(body), str(url), response.links.get("next", {}).get("url"))
+            return Response(read(body), str(url), response.links.get("next", {}).get("url"))
         except httpx.TooManyRedirects:
             message = f"{_host(url)} redirects without end. Check KLEDGER_GITHUB_API_URL, {WAYS_ROUND}."
             raise SourceError(message) from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.errors import SourceError
 from pipeline.sources.repository import (
-    MAX_FILE_BYTES,
+    MAX_FETCHED_BYTES,
     MAX_UNPACKED_BYTES,
     Blob,
     Cache,
@@ -87,7 +87,7 @@ class Clone:
             if not size.isdigit():
                 raise self._lacks(blob_id)
             ids[path] = blob_id
-            if int(size) <= MAX_FILE_BYTES:
+            if int(size) <= MAX_FETCHED_BYTES:
                 sizes[blob_id] = int(size)
         if sum(sizes.values()) > MAX_UNPACKED_BYTES:
             raise SourceError(

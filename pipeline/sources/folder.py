@@ -1,4 +1,4 @@
-"""Files on this machine: finding, reading and dating them."""
+"""Local files: finding, reading and dating them, and reading the files beside them."""
 
 import hashlib
 import os
@@ -25,24 +25,25 @@ _NEVER_RESULTS = (
 # A time with its unit, or a table's heading with one.
 _TIMES = re.compile(rb"\d ?(?:[mun]|\xc2\xb5)s\b|[(\[_](?:[mun]|\xc2\xb5)s\b")
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+MAX_NEIGHBOUR_BYTES = 16 * 2**20
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     path: Path
     named: bool  # named outright, and not just met in a folder
 
 
-def find(paths: Collection[Path], leaving_out: Collection[str] = ()) -> list[Found]:
+def find(paths: Collection[Path], leaving_out: Collection[str] = ()) -> list[FoundFile]:
     """The named files, and those below the named folders, each once. Hidden folders are passed over."""
-    found: dict[Path, Found] = {}
+    found: dict[Path, FoundFile] = {}
     for path in paths:
         # The folder's links are resolved but not the file's, whose name and neighbours carry meaning.
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for an impossible name)
             for file in _walk(path.resolve(), leaving_out):
-                found.setdefault(file, Found(file, named=False))
+                found.setdefault(file, FoundFile(file, named=False))
         else:
             file = Path(os.path.realpath(path.parent)) / path.name
-            found[file] = Found(file, named=True)
+            found[file] = FoundFile(file, named=True)
     return list(found.values())
 
 
@@ -121,3 +122,32 @@ def _committed_at(path: Path, data: bytes) -> datetime | None:
     if match and match[2].decode() in (hashlib.sha1(blob).hexdigest(), hashlib.sha256(blob).hexdigest()):
         return datetime.fromtimestamp(int(match[1]), UTC)
     return None
+
+
+def files_in(folder: Path) -> list[str]:
+    try:
+        return sorted(entry.name for entry in os.scandir(folder) if entry.is_file())
+    except (OSError, ValueError):
+        return []
+
+
+def read_neighbour(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_NEIGHBOUR_BYTES else None
+    except (OSError, ValueError):
+        return None
+
+
+def module_folders(start: Path, problems: str | None, level: str) -> list[Path]:
+    """Where a level's modules may be: in `problems` if that is given, else in a checkout around `start`."""
+    if not problems:
+        return [above / "KernelBench" / level for above in (start, *start.parents)]
+    given = Path(problems)
+    # A folder of modules is this level's, unless its name says that it is another's.
+    itself = [given] if given.name == level or not given.name.startswith("level") else []
+    return [given / "KernelBench" / level, given / level, *itself]
+
+
+def modules_in(folder: Path) -> dict[str, bytes]:
+    names = [name for name in files_in(folder) if re.fullmatch(r"\d.*\.py", name) and name.isprintable()]
+    return {name: data for name in names if (data := read_neighbour(folder / name)) is not None}

@@ -13,7 +13,7 @@ import msgspec
 
 from pipeline.errors import SourceError
 from pipeline.sources.archive import read_archive
-from pipeline.sources.cache import Entries
+from pipeline.sources.cache import RepositoryCache
 from pipeline.sources.client import WAYS_ROUND, Client, GarbledError, RateLimited, RefusedError
 from pipeline.sources.listings import Listings
 from pipeline.sources.repository import Blob, Cache, Commit, Tree, never_touched
@@ -24,22 +24,22 @@ _EMPTY = 409
 Shape = TypeVar("Shape")
 
 
-class _Entry(msgspec.Struct):
+class _TreeEntryJson(msgspec.Struct):
     path: str
     mode: str
     sha: str
 
 
-class _Tree(msgspec.Struct):
-    tree: list[_Entry]
+class _TreeJson(msgspec.Struct):
+    tree: list[_TreeEntryJson]
     truncated: bool
 
 
-class _File(msgspec.Struct):
+class _ContentsJson(msgspec.Struct):
     download_url: str | None = None
 
 
-class _Blob(msgspec.Struct):
+class _BlobJson(msgspec.Struct):
     content: str
 
 
@@ -49,7 +49,7 @@ class GitHub:
         self.cache = cache
         self.offline = offline
         self._client = client
-        self._entries = Entries(cache, name)
+        self._entries = RepositoryCache(cache, name)
         self._listings = functools.cache(functools.partial(Listings, client, self._entries, name))
         self._around_sha: tuple[str, str] | None = None
 
@@ -101,7 +101,7 @@ class GitHub:
     def files(self, commit: Commit, folder: str) -> dict[str, str]:
         saved = self._entries.load("files", commit.sha, folder, shape=dict[str, str])
         if saved is None:
-            listing = self._ask(f"git/trees/{commit.sha}?recursive=1", _Tree)
+            listing = self._ask(f"git/trees/{commit.sha}?recursive=1", _TreeJson)
             if listing.truncated:
                 raise SourceError(
                     f"{self.name} has more files than GitHub lists at once. Name a clone of it."
@@ -116,7 +116,7 @@ class GitHub:
         if not files:
             return
         first = quote(next(iter(files)))
-        address = self._ask(f"contents/{first}?ref={commit.sha}", _File).download_url or ""
+        address = self._ask(f"contents/{first}?ref={commit.sha}", _ContentsJson).download_url or ""
         # A query signs the address of a private repository's file, for that file alone.
         raw = address.removesuffix(first) if address.endswith(f"/{first}") else None
         for path, blob in files.items():
@@ -149,7 +149,7 @@ def _parsed(shape: type[Shape], body: bytes) -> Shape:
 
 def _unwrapped(blob: str, body: bytes) -> bytes:
     try:
-        return _checked(blob, b64decode(_parsed(_Blob, body).content))
+        return _checked(blob, b64decode(_parsed(_BlobJson, body).content))
     except ValueError:
         raise GarbledError("a file came damaged") from None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.sources.folder import Found
+from pipeline.sources.folder import FoundFile
 
 
 def inbox_folder(given: str | None) -> Path:
@@ -17,7 +17,7 @@ def inbox_folder(given: str | None) -> Path:
     return Path(os.path.realpath(given or os.environ.get("KLEDGER_INBOX") or "data/inbox"))
 
 
-def settled(files: Sequence[Found], quiet_seconds: float) -> list[Found]:
+def settled(files: Sequence[FoundFile], quiet_seconds: float) -> list[FoundFile]:
     """Those that no process has open for writing, and that have not changed for `quiet_seconds`."""
     writing, latest = _open_for_writing() if files else set(), time.time() - quiet_seconds
     ready = []
@@ -30,7 +30,7 @@ def settled(files: Sequence[Found], quiet_seconds: float) -> list[Found]:
     return ready
 
 
-def fingerprint(files: Sequence[Found]) -> str:
+def fingerprint(files: Sequence[FoundFile]) -> str:
     """Changes whenever one of the files comes, goes or changes."""
     listing = sha256()
     for file in files:

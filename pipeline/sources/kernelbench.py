@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pipeline.sources.cache import Results
+from pipeline.sources.cache import OfflineResults
 from pipeline.sources.repository import Commit, Oversized, Repository, Tree, is_within
 from pipeline.sources.versions import FileHistory, Version
 
@@ -32,7 +32,7 @@ class TimingFile:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Timings:
     repository: str
     """OWNER/NAME. A clone whose origin is not on GitHub is taken for UPSTREAM."""
     pin: Commit
@@ -44,15 +44,15 @@ class Snapshot:
     """Timing files and modules that were left out for their size."""
 
 
-def fetch(repository: Repository, revision: str | None = None, history: bool = False) -> Snapshot:
+def fetch(repository: Repository, revision: str | None = None, history: bool = False) -> Timings:
     """The timing files in the pin or, with `history`, every version of one up to the pin."""
     name = repository.name or UPSTREAM
-    results = Results(repository.cache, name, TIMING_FOLDER)
+    results = OfflineResults(repository.cache, name, TIMING_FOLDER)
     if repository.offline:
-        return results.recall(revision, "history" if history else "copy", Snapshot)
+        return results.recall(revision, "history" if history else "copy", Timings)
 
     pin = repository.pin(revision, TIMING_FOLDER)
-    reader = _Reader(repository, name, pin)
+    reader = _TimingsReader(repository, name, pin)
     snapshots = {"copy": reader.snapshot(history=False)}
     if history:
         snapshots["history"] = reader.snapshot(history=True)
@@ -60,7 +60,7 @@ def fetch(repository: Repository, revision: str | None = None, history: bool = F
     return snapshots["history" if history else "copy"]
 
 
-class _Reader:
+class _TimingsReader:
     def __init__(self, repository: Repository, name: str, pin: Commit) -> None:
         self._repository = repository
         self._name = name
@@ -69,7 +69,7 @@ class _Reader:
         self._timings = functools.cache(self._read_timings)
         self._modules = functools.cache(self._read_modules)
 
-    def snapshot(self, history: bool) -> Snapshot:
+    def snapshot(self, history: bool) -> Timings:
         versions = FileHistory(self._repository, TIMING_FOLDER, self._timings)
         pinned = {versions.origin(self._pin, path) for path in self._timings(self._pin) if _is_timing(path)}
         pinned_contents = {self._content(version) for version in pinned}
@@ -91,7 +91,7 @@ class _Reader:
 
         for commit in dict.fromkeys([*(file.commit for file in files), self._pin]):
             oversized += self._oversized_modules(commit)
-        return Snapshot(self._name, self._pin, self._modules(self._pin), files, oversized)
+        return Timings(self._name, self._pin, self._modules(self._pin), files, oversized)
 
     def _content(self, version: Version) -> tuple[str, str]:
         return version.path, self._timings(version.commit)[version.path].id

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from pipeline.errors import SourceError
-from pipeline.sources.cache import Entries
-from pipeline.sources.client import WAYS_ROUND, Answer, Client, GarbledError
+from pipeline.sources.cache import RepositoryCache
+from pipeline.sources.client import WAYS_ROUND, Client, GarbledError, Response
 from pipeline.sources.repository import Commit
 
 # With a call for each archive besides, these keep KernelBench's history within 60 calls.
@@ -42,7 +42,7 @@ class _Known:
 class Listings:
     """What is learnt of a commit stays true, so it is cached at once and an interrupted sync resumes."""
 
-    def __init__(self, client: Client, entries: Entries, name: str, path: str) -> None:
+    def __init__(self, client: Client, entries: RepositoryCache, name: str, path: str) -> None:
         self._client = client
         self._entries = entries
         self._name = name
@@ -123,7 +123,7 @@ class Listings:
                 graph += page.value
         return graph, page.next_page is None
 
-    def _page(self, **filters: str | None) -> Answer[list[_Listed]]:
+    def _page(self, **filters: str | None) -> Response[list[_Listed]]:
         query = urlencode({key: value for key, value in filters.items() if value} | {"per_page": "100"})
         return self._client.get(f"{self._client.api_url}/repos/{self._name}/commits?{query}", _read_listing)
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pipeline.errors import SourceError
 
-MAX_FILE_BYTES = 64 * 2**20
+MAX_FETCHED_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 2**30
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*/(?!\.\.?$)[A-Za-z0-9._-]+?"
@@ -35,7 +35,7 @@ class Blob:
     id: str
     """Equal for equal content, within one repository."""
     data: bytes | None
-    """None for a file past MAX_FILE_BYTES."""
+    """None for a file past MAX_FETCHED_BYTES."""
 
 
 Tree = Mapping[str, Blob]
@@ -53,7 +53,7 @@ class Oversized:
     def message(self) -> str:
         return (
             f"{self.path} at commit {self.commit.sha[:12]} is over the limit of "
-            f"{MAX_FILE_BYTES // 2**20} MiB a file, and was left out."
+            f"{MAX_FETCHED_BYTES // 2**20} MiB a file, and was left out."
         )
 
 
@@ -94,7 +94,7 @@ class Repository(Protocol):
         """By git's id, when a file below `folder` first had that content. Only what is cheap to find."""
 
 
-def origin_of(repository: str, commit: Commit, path: str) -> str:
+def github_origin(repository: str, commit: Commit, path: str) -> str:
     return f"github:{repository}@{commit.sha}:{path}"
 
 

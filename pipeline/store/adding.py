@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.store.arrays import among, fingerprints_of, first_of_each, not_among, with_column
 from pipeline.store.columns import MEASUREMENTS, REFERENCES, REJECTS, RESOURCES, RUNS, SAMPLES, TEXT, TIME
-from pipeline.store.files import fingerprints_of
 from pipeline.store.receipts import Receipt
 from pipeline.store.rows import Converted, Rows
 from pipeline.store.segments import OWN_REFERENCES, Edit, Segments
-from pipeline.store.shared import among, first_of_each, not_among, with_column
 
 _IDENTITY = ("measurement_key", "run_digest")
 

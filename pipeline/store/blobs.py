@@ -11,6 +11,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from cachetools import LRUCache
 
 from pipeline.errors import RawFileError
@@ -23,6 +25,7 @@ GAIN_SUFFIX = ".gain"
 _CACHED_BYTES = 32 * 2**20
 _GAIN_LINE = re.compile(rb"(sha256:[0-9a-f]{64}) (\d{1,12})\n")
 _LEAST_SAVING = 4096
+_SAMPLES = r'"rawSamples":\{"digest":"(?P<digest>[^"]+)"'
 
 
 class Content(NamedTuple):
@@ -176,3 +179,8 @@ class Blobs:
         with suppress(ValueError):  # one is larger than the whole cache
             self._attached.update(blobs)
         return blobs
+
+
+def sample_blobs(manifests: pa.ChunkedArray) -> set[str]:
+    """The digests of the samples that these runs name."""
+    return {each["digest"] for each in pc.extract_regex(manifests, _SAMPLES).drop_null().to_pylist()}

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from pipeline.records import bundle_packing
 from pipeline.records.bundle_packing import bundle_name, collection_prefix
+from pipeline.store.arrays import among
 from pipeline.store.backends.objects import Objects
 from pipeline.store.columns import REFERENCES, RUNS, TEXT
 from pipeline.store.segments import OWN_REFERENCES, Segments
-from pipeline.store.shared import SharedResources, among, by_digest
+from pipeline.store.shared import SharedResources, by_digest
 
 PREFIX = "bundles"
 _WRITE_AT_ONCE = 32

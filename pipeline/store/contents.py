@@ -15,7 +15,7 @@ _PICK_KEY = ("collection", "gpu", "rows", "inner", "columns", "input_type", "out
 _NO_ENTRIES = dict.fromkeys(("entries", "runs", "picks", "duplicates", "rejects"), 0)
 
 
-class Contents:
+class ShardTables:
     """The result of a shard's receipts up to `seq`. At 0, they are only what could be salvaged."""
 
     def __init__(self, inputs: pa.Table, picks: pa.Table, seq: int) -> None:

@@ -70,17 +70,17 @@ def describe(
     }
 
 
-class Summary(NamedTuple):
+class Identity(NamedTuple):
     digest: str
     created_at: str
     runs: int
 
 
-def summary(text: bytes) -> Summary | None:
+def identity_in(text: bytes) -> Identity | None:
     """None for a damaged description."""
     with suppress(KeyError, TypeError, ValueError):
         about = orjson.loads(text)
-        return Summary(str(about["identifier"]), str(about["dateCreated"]), int(about["size"]["value"]))
+        return Identity(str(about["identifier"]), str(about["dateCreated"]), int(about["size"]["value"]))
     return None
 
 

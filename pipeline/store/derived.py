@@ -20,10 +20,11 @@ from pipeline.records.frames import by_row, by_value
 from pipeline.records.observation import Flag, Status
 from pipeline.records.privacy import column_without_private
 from pipeline.records.resource import ResourceText
-from pipeline.records.standard_units import standard_of
+from pipeline.records.units import standard_of
 from pipeline.store import flat
+from pipeline.store.arrays import with_column
 from pipeline.store.columns import DERIVED, REAL, RUNS, TEXT, Table
-from pipeline.store.shared import as_rows, with_column
+from pipeline.store.shared import as_rows
 
 _FLAGS = {"flags": pl.List(pl.String), "suspect": pl.Boolean, "below_memory_floor": pl.Boolean}
 _OF_A_STORED_RUN = (

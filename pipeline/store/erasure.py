@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from pipeline.store import snapshots, withdrawals
+from pipeline.store.arrays import among, not_among
+from pipeline.store.blobs import sample_blobs
 from pipeline.store.columns import INPUTS, REFERENCES, RUNS, TEXT, TUNING_PICKS, WITHDRAWALS
-from pipeline.store.contents import Contents
+from pipeline.store.contents import ShardTables
 from pipeline.store.parquet import Part
 from pipeline.store.receipts import Log, Receipt
-from pipeline.store.shard_checks import sample_blobs
-from pipeline.store.shared import among, not_among
 from pipeline.store.store import ERASURE_KEY, REPORT_KEY, Erasure, Store
 from pipeline.store.survey import StoredInput, Survey, state_in
 
@@ -28,7 +28,7 @@ _DISPOSABLE = ("dataset", ".kledger/staging")
 
 def every_input(store: Store) -> list[StoredInput]:
     """All that the receipts name, withdrawn or not, oldest first. Their counts are 0."""
-    contents = Contents(INPUTS.empty, TUNING_PICKS.empty, 0)
+    contents = ShardTables(INPUTS.empty, TUNING_PICKS.empty, 0)
     for shard in store.shards():
         for receipt in _receipts(store, shard):
             for source in receipt.inputs:

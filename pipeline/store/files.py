@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,38 +12,13 @@ from numpy.typing import NDArray
 
 from pipeline.errors import StoreError
 from pipeline.store import checksums, parquet
+from pipeline.store.arrays import are_in, fingerprints_of, prefixes_of
 from pipeline.store.backends.objects import Objects, for_each
 from pipeline.store.columns import INDEX, RUNS, Table
 from pipeline.store.parquet import Part, TableFile
 
 _CACHED_BYTES = 40 * 2**20
 _UNREADABLE = (OSError, KeyError, TypeError, ValueError, pa.ArrowException)
-
-
-def prefixes_of(digests: pa.Array | pa.ChunkedArray) -> NDArray[np.uint32]:
-    """What the index keeps of each digest."""
-    return _as_numbers(digests, len("sha256:"), np.dtype(np.uint32))
-
-
-def fingerprints_of(hashes: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
-    """64 bits of each digest or key."""
-    return _as_numbers(hashes, -17, np.dtype(np.uint64))
-
-
-def _as_numbers(hashes: pa.Array | pa.ChunkedArray, start: int, kind: np.dtype[Any]) -> NDArray[Any]:
-    if not len(hashes):
-        return np.empty(0, kind)
-    width = 2 * kind.itemsize
-    digits = pc.binary_slice(hashes.cast(pa.binary()), start, start + width).cast(pa.binary(width))
-    joined = digits.combine_chunks() if isinstance(digits, pa.ChunkedArray) else digits
-    text = joined.buffers()[1].to_pybytes()[: width * len(hashes)]
-    return np.frombuffer(bytes.fromhex(text.decode()), kind.newbyteorder(">")).astype(kind)
-
-
-def are_in(values: NDArray[Any], ordered: NDArray[Any]) -> NDArray[np.bool_]:
-    if not len(ordered):
-        return np.zeros(len(values), bool)
-    return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)
 
 
 def index_of(*digests: pa.ChunkedArray) -> pa.Table:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pipeline.errors import StoreError
 from pipeline.records import privacy
 from pipeline.store import parquet
+from pipeline.store.arrays import among, are_in, fingerprints_of, with_column
 from pipeline.store.backends.objects import for_each
 from pipeline.store.columns import (
     FLAT_TABLES,
@@ -30,13 +31,12 @@ from pipeline.store.columns import (
     WITHDRAWALS,
     Table,
 )
-from pipeline.store.files import are_in, fingerprints_of
 from pipeline.store.parquet import SHARED, Part
 from pipeline.store.receipts import Log
 from pipeline.store.rows import Convert
 from pipeline.store.segments import OWN_REFERENCES, state_of
 from pipeline.store.shard import Shard
-from pipeline.store.shared import COMPANIONS, FIRST, among, with_column
+from pipeline.store.shared import COMPANIONS, FIRST
 from pipeline.store.store import FIRST_SHARD, Store
 from pipeline.store.survey import ShardState, Survey, state_in
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from pipeline.records.observation import Pick
 from pipeline.store import parquet
+from pipeline.store.arrays import with_column
 from pipeline.store.columns import MEASUREMENTS, REJECTS, RESOURCES, RUNS, SAMPLES, TEXT
 from pipeline.store.receipts import Input
 from pipeline.store.rows import Converted, Rows
-from pipeline.store.shared import with_column
 
 _TABLES = {
     "runs": RUNS,
@@ -27,7 +27,7 @@ _TABLES = {
 }
 
 
-class _Blob(msgspec.Struct):
+class _Encoded(msgspec.Struct):
     tables: dict[str, bytes]  # as Parquet
     picks: list[Pick]
     known_unread: int
@@ -40,12 +40,12 @@ class KeptRows(Converted):
 
     def encode(self) -> bytes:
         tables = {name: parquet.encode(table, self.tables[name], 0) for name, table in _TABLES.items()}
-        return msgspec.msgpack.encode(_Blob(tables, self.picks, self.known_unread, self.error))
+        return msgspec.msgpack.encode(_Encoded(tables, self.picks, self.known_unread, self.error))
 
     @classmethod
     def decode(cls, source: Input, data: bytes) -> "KeptRows":
         """`source` may be a copy of the input that the rows came from."""
-        blob = msgspec.msgpack.decode(data, type=_Blob)
+        blob = msgspec.msgpack.decode(data, type=_Encoded)
         tables = {
             name: parquet.read_columns(_TABLES[name], pa.BufferReader(each), None).rows
             for name, each in blob.tables.items()

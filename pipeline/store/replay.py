@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import groupby
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from pipeline.store import withdrawals
 from pipeline.store.adding import Adding, Piece
 from pipeline.store.blobs import Content
 from pipeline.store.columns import TEXT, WITHDRAWALS
-from pipeline.store.contents import Contents, segments_in
+from pipeline.store.contents import ShardTables, segments_in
 from pipeline.store.receipts import LOST, Input, Log, Receipt, receipt_key
 from pipeline.store.rows import Convert, Converted, Outcome, slice_runs
 from pipeline.store.segments import Edit, Segments
@@ -22,13 +21,6 @@ from pipeline.store.store import Store
 from pipeline.store.survey import ShardState
 
 Added = dict[str, tuple[Receipt, Input]]  # by input id
-
-
-class Reading(NamedTuple):
-    """How a replay gets the rows of its inputs."""
-
-    convert: Convert
-    ready: Mapping[str, Converted]  # by id, those that the writer has already converted
 
 
 class Replay:
@@ -41,8 +33,9 @@ class Replay:
         self,
         store: Store,
         log: Log,
-        reading: Reading,
-        contents: Contents,
+        convert: Convert,
+        ready: Mapping[str, Converted],
+        contents: ShardTables,
         state: ShardState,
         segments: Segments,
     ) -> None:
@@ -53,7 +46,8 @@ class Replay:
         self.shrunk: set[str] = set()  # collections that lost an input
         self.edited: set[int] = set()  # segments
         self.moves: list[Receipt] = []  # receipts with inputs for other shards
-        self._store, self._log, self._reading = store, log, reading
+        self._store, self._log, self._convert = store, log, convert
+        self._ready = ready  # by id, the inputs that the writer has already converted
         self._edits: dict[int, Edit] = defaultdict(Edit)  # those that are waiting to be made
         self._unsettled: set[str] = set()  # inputs that are withdrawn, or yet to be read
         self._filled: set[tuple[str, int]] = set()  # of those inputs, the segments that have their new rows
@@ -191,7 +185,7 @@ class Replay:
 
         def is_ready(entry: tuple[Receipt, Input]) -> bool:
             # Another writer's receipt may hold the same file with another time.
-            source, ready = entry[1], self._reading.ready.get(entry[1].id)
+            source, ready = entry[1], self._ready.get(entry[1].id)
             return (
                 ready is not None
                 and ready.input == source
@@ -200,13 +194,13 @@ class Replay:
 
         for ready, inputs in groupby(added.values(), is_ready):
             if not ready:
-                yield from self._reading.convert(contents(inputs))
+                yield from self._convert(contents(inputs))
                 continue
             converted = []
             for receipt, source in inputs:
                 read.add(source.id)
                 self.contents.begin(source, receipt)
-                converted.append(self._reading.ready[source.id])
+                converted.append(self._ready[source.id])
             yield converted
 
     def _add(self, batch: Sequence[Piece], published: int, afresh: bool) -> None:

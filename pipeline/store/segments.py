@@ -4,9 +4,10 @@ An input's rows lie in the segments that its receipt names. An edit takes out wh
 have there before it adds any, so it can be made again after a crash at any point.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.store import flat
+from pipeline.store.arrays import among, are_in, fingerprints_of, first_of_each, not_among, prefixes_of
 from pipeline.store.columns import (
     IMPLEMENTATIONS,
     INDEX,
@@ -27,10 +29,10 @@ from pipeline.store.columns import (
     WITHDRAWALS,
     Table,
 )
-from pipeline.store.files import TableFiles, are_in, fingerprints_of, index_of, prefixes_of
+from pipeline.store.files import TableFiles, index_of
 from pipeline.store.parquet import Part
-from pipeline.store.rows import size_of
-from pipeline.store.shared import among, first_of_each, not_among
+from pipeline.store.receipts import Input
+from pipeline.store.rows import segment_runs, size_of
 from pipeline.store.survey import SegmentState
 
 OWN_REFERENCES = ("implementation_digest", "project_digest")
@@ -39,6 +41,8 @@ _RUNS_A_LOOK_UP = 500_000
 _OPERATION = r'"operation":\{"specDigest":"(?P<digest>[^"]+)"'
 
 Tables = dict[Table, pa.Table]
+_MOST_REWRITTEN_A_RUN = 8
+_SLICES_A_SEGMENT = 2
 
 
 class Unsound(Exception):
@@ -294,3 +298,31 @@ def _with_flags_of(restated: pa.Table, runs: pa.Table) -> pa.Table:
     position = pc.index_in(runs["measurement_key"], restated["measurement_key"])
     flags = pc.coalesce(restated["flags"].take(position), runs["flags"].cast(restated["flags"].type))
     return runs.set_column(RUNS.schema.get_field_index("flags"), "flags", flags)
+
+
+def place(
+    inputs: Sequence[tuple[Input, Sequence[int]]],
+    states: Mapping[int, SegmentState],
+    gone: Sequence[Mapping[str, Any]],
+) -> dict[str, Any]:
+    """The receipt's `segments` and `spans`.
+
+    `inputs` come with the sizes of their slices. `gone` are the rows of `inputs` that the receipt withdraws.
+    """
+    last, full, places = max(states, default=0), segment_runs(), {}
+    filled = states[last].size if last in states else 0
+    spans: dict[str, int] = {}
+    replaced = {row["origin"]: row for row in gone}
+    for source, sizes in inputs:
+        size, earlier = sum(sizes), replaced.pop(source.origin, None)
+        spans[source.id] = span = -(-len(sizes) // _SLICES_A_SEGMENT)
+        # A correction goes where its last version was, so that one rename swaps their runs.
+        if earlier and size <= earlier["entries"] + full and span <= earlier["segments"]:
+            places[source.id] = earlier["segment"]
+            continue
+        # Joining a segment rewrites it, which must not cost many times what the input adds.
+        if filled and (filled + size > full or filled > max(full // 4, _MOST_REWRITTEN_A_RUN * size)):
+            last, filled = last + 1, 0
+        places[source.id] = last
+        last, filled = last + span - 1, filled + size
+    return {"segments": places, "spans": {key: span for key, span in spans.items() if span > 1}}

@@ -17,16 +17,15 @@ from pipeline.errors import RawFileError, StoreError
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.observation import instant
 from pipeline.store import bundles, withdrawals
+from pipeline.store.arrays import counts_of
 from pipeline.store.backends.objects import Conflict
-from pipeline.store.checks import counts_of
 from pipeline.store.columns import INPUTS, RUNS, SEGMENT_TABLES, SHARD_TABLES, TUNING_PICKS, Table
-from pipeline.store.contents import Contents
+from pipeline.store.contents import ShardTables
 from pipeline.store.parquet import Part, TableFile
-from pipeline.store.placement import place
 from pipeline.store.receipts import LOST, Input, Log, Receipt, receipt_key
-from pipeline.store.replay import Reading, Replay
+from pipeline.store.replay import Replay
 from pipeline.store.rows import Convert, Converted, Outcome, segment_runs
-from pipeline.store.segments import Ahead, Segments, Unsound
+from pipeline.store.segments import Ahead, Segments, Unsound, place
 from pipeline.store.store import FIRST_SHARD, Store
 from pipeline.store.survey import ShardState, StoredInput, state_in
 
@@ -36,7 +35,7 @@ LARGE_BYTES = 256 * 1024
 _ATTEMPTS = 200
 _ABANDONED = "another command took this write for a dead one, and undid it. Ingest the file again."
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class Overtaken(Exception):
@@ -222,7 +221,7 @@ class Shard:
 
         self._retry_on_conflict(attempt)
 
-    def _retry_on_conflict(self, attempt: Callable[[], Result]) -> Result:
+    def _retry_on_conflict(self, attempt: Callable[[], T]) -> T:
         self._store.require_writable()
         objects, marker = self._store.objects, Part(self.name).key(INPUTS)
         with nullcontext() if self._lock else objects.lock(self.name):
@@ -248,7 +247,7 @@ class Shard:
             files[table], self._versions[table] = self._store.table_files.whole(table, Part(self.name))
         inputs, picks = files[INPUTS], files[TUNING_PICKS]
         seq, state = inputs.seq if inputs else 0, state_in(inputs)
-        contents = Contents(
+        contents = ShardTables(
             inputs.rows if inputs else INPUTS.empty, picks.rows if picks else TUNING_PICKS.empty, seq
         )
         if picks and picks.seq > seq and len(picks.rows):  # picks cannot be counted a second time
@@ -258,11 +257,11 @@ class Shard:
         )
         return self._replay(contents, state, seq), sound
 
-    def _replay(self, contents: Contents, state: ShardState, seq: int, *, salvaging: bool = False) -> Replay:
+    def _replay(
+        self, contents: ShardTables, state: ShardState, seq: int, *, salvaging: bool = False
+    ) -> Replay:
         segments = Segments(self._store.table_files, self.name, state.segments, seq, salvaging=salvaging)
-        return Replay(
-            self._store, self._log(), Reading(self._convert, self._ready), contents, state, segments
-        )
+        return Replay(self._store, self._log(), self._convert, self._ready, contents, state, segments)
 
     def _caught_up(self) -> Replay:
         """Applies one receipt at a time, so that writers who overlap all make the same changes."""

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.records.operation_names import with_own_name
-from pipeline.records.resource import ResourceText
+from pipeline.records.resource import ResourceText, with_own_name
 from pipeline.store import flat, parquet
+from pipeline.store.arrays import among, are_in, fingerprints_of, first_of_each, not_among, prefixes_of
 from pipeline.store.backends.objects import Conflict, Objects
 from pipeline.store.columns import FLAT_TABLES, GPUS, INDEX, RESOURCES, TEXT, Table
-from pipeline.store.files import TableFiles, are_in, fingerprints_of, index_of, prefixes_of
+from pipeline.store.files import TableFiles, index_of
 from pipeline.store.parquet import SHARED, Part
 from pipeline.store.rows import segment_runs
 
@@ -33,24 +33,6 @@ def by_digest(rows: pa.Table) -> dict[str, ResourceText]:
 
 def as_rows(resources: dict[str, ResourceText]) -> pa.Table:
     return RESOURCES.from_rows([(digest, *resource) for digest, resource in resources.items()])
-
-
-def with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    return rows.set_column(rows.schema.get_field_index(name), name, values)
-
-
-def among(rows: pa.Table, column: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    wanted = pc.is_in(rows[column], values)
-    return rows if pc.all(wanted).as_py() else rows.filter(wanted)  # a filter copies every row
-
-
-def not_among(rows: pa.Table, column: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    return rows.filter(pc.invert(pc.is_in(rows[column], values))) if len(values) else rows
-
-
-def first_of_each(rows: pa.Table, column: str) -> pa.Table:
-    distinct = rows[column].unique()
-    return rows if len(distinct) == len(rows) else rows.take(pc.index_in(distinct, rows[column]))
 
 
 class SharedResources:

@@ -4,7 +4,6 @@ Its digest is the SHA-256 of its SHA256SUMS, which lists every table file. That 
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,7 +18,6 @@ from pipeline.records.observation import instant
 from pipeline.store import checksums, croissant
 from pipeline.store.backends.objects import Objects, overlapped
 from pipeline.store.columns import TABLES
-from pipeline.store.findings import Verification
 from pipeline.store.freezing import copy_tables, leave_out_private
 from pipeline.store.receipts import shard_of
 from pipeline.store.rows import Convert
@@ -98,10 +96,10 @@ def listed(store: Store) -> tuple[list[Snapshot], list[str]]:
     return sorted(found, key=lambda snapshot: snapshot.created_at), faults
 
 
-def _summary(objects: Objects) -> croissant.Summary:
+def _summary(objects: Objects) -> croissant.Identity:
     """Raises StoreError unless the description is intact, and is of this SHA256SUMS."""
     about, stated, sums = map(objects.get, (croissant.KEY, _DESCRIPTION_CHECKSUM, CHECKSUMS_KEY))
-    summary = about and croissant.summary(about.data)
+    summary = about and croissant.identity_in(about.data)
     if not about or not summary or (stated and stated.data != _checksum_line(about.data)):
         raise StoreError(
             f"{objects.location}/{croissant.KEY} is {'damaged' if about else 'missing'}. {RESTORE_SNAPSHOT}"
@@ -193,13 +191,13 @@ def checksums_in(objects: Objects) -> dict[str, str]:
 def survey_of(snapshot: Store) -> Survey:
     """Its `gaps` name the files that are lost, gained or damaged, as far as one look shows."""
     survey = snapshot.survey()
-    survey.gaps = [*_listing_faults(snapshot)] or [
+    survey.gaps = [*listing_faults(snapshot)] or [
         f"{snapshot.location}/{key} is damaged. {RESTORE_SNAPSHOT}" for key in survey.unreadable
     ]
     return survey
 
 
-def _listing_faults(snapshot: Store, *, described: bool = False) -> Iterator[str]:
+def listing_faults(snapshot: Store, *, described: bool = False) -> Iterator[str]:
     """A question needs no description, unless `described`."""
     if described or snapshot.objects.version(croissant.KEY):
         try:
@@ -211,33 +209,3 @@ def _listing_faults(snapshot: Store, *, described: bool = False) -> Iterator[str
     for key in sorted(listed ^ present):
         fault = f"missing. {RESTORE_SNAPSHOT}" if key in listed else f"not in {CHECKSUMS_KEY}. Delete it."
         yield f"{snapshot.location}/{key} is {fault}"
-
-
-def verify(snapshot: Store, hashes: dict[str, str] | None = None) -> Verification:
-    """`hashes` are by version. Snapshots of one store share most of their files, which are read once."""
-    sums, objects = checksums_in(snapshot.objects), snapshot.objects
-    known, versions = {} if hashes is None else hashes, objects.versions("tables") | objects.versions("index")
-
-    def is_damaged(key: str) -> bool:
-        if key not in sums:
-            stored = objects.get(key) if key.startswith("index/") else None
-            return bool(stored and not checksums.is_intact(stored.data))
-        if versions[key] not in known and (stored := objects.get(key)):
-            known[versions[key]] = sha256(stored.data).hexdigest()
-        return known.get(versions[key]) != sums[key]
-
-    faults = [*_listing_faults(snapshot, described=True)] + [
-        f"{snapshot.location}/{key} is damaged. {RESTORE_SNAPSHOT}"
-        for key, damaged in zip(versions, overlapped(is_damaged, versions), strict=True)
-        if damaged
-    ]
-    return Verification(faults, Counter(runs=sum(each.runs for each in snapshot.survey().inputs)))
-
-
-def faults_of_all(store: Store) -> Iterator[str]:
-    hashes: dict[str, str] = {}
-    for name in names(store):
-        try:
-            yield from verify(Store(locate(store, name)), hashes).faults
-        except StoreError as error:
-            yield str(error)

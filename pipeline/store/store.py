@@ -15,6 +15,7 @@ import pyarrow as pa
 from pipeline.errors import RawFileError, StoreError, UsageError
 from pipeline.records.resource import ResourceText
 from pipeline.store import blobs, bundles, parquet, receipts
+from pipeline.store.arrays import among, prefixes_of
 from pipeline.store.backends import open_objects
 from pipeline.store.backends.dry_run import Overlay
 from pipeline.store.backends.objects import Conflict, Objects, for_each
@@ -29,10 +30,10 @@ from pipeline.store.columns import (
     TEXT,
     Table,
 )
-from pipeline.store.files import TableFiles, prefixes_of
+from pipeline.store.files import TableFiles
 from pipeline.store.parquet import Part
 from pipeline.store.receipts import Input, shard_of
-from pipeline.store.shared import SharedResources, among, by_digest
+from pipeline.store.shared import SharedResources, by_digest
 from pipeline.store.survey import SegmentState, StoredInput, Survey, state_in
 
 if TYPE_CHECKING:

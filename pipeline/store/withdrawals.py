@@ -11,13 +11,12 @@ from msgspec.structs import replace
 
 from pipeline.records.canonical import digest_bytes
 from pipeline.store import parquet
+from pipeline.store.arrays import among, are_in, fingerprints_of, with_column
 from pipeline.store.columns import RUNS, TEXT, TIME, WITHDRAWALS
 from pipeline.store.contents import segments_in
-from pipeline.store.files import are_in, fingerprints_of
 from pipeline.store.parquet import Part
 from pipeline.store.receipts import Input, Receipt
 from pipeline.store.segments import Segments
-from pipeline.store.shared import among, with_column
 from pipeline.store.store import Store
 
 _FROM_RUNS = [name for name in WITHDRAWALS.schema.names if name in RUNS.schema.names]

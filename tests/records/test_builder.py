@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 from pipeline.readers.parsing.parameters import key_of, parameter_of, workload_columns, workload_of
 from pipeline.records import json_columns, resource
 from pipeline.records.builder import Builder
-from pipeline.records.implementation import Implementation
-from pipeline.records.labels import Labels
-from pipeline.records.observation import Metric
-from pipeline.records.timing import Unit, summarised
+from pipeline.records.observation import Implementation, Labels, Metric
+from pipeline.records.timing import summarised
+from pipeline.records.units import Unit
 from pipeline.records.validation import reference_validator
 from tests.support.building import built, identified, observation
 from tests.support.ledger import Ledger

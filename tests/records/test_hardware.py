@@ -3,8 +3,8 @@ from importlib.resources import files
 
 import pytest
 
-from pipeline.records.conditions import Environment
 from pipeline.records.hardware import Hardware, lookup, same_gpu
+from pipeline.records.observation import Environment
 
 LISTED = [
     (name, architecture, row)

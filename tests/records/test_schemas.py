@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
-from pipeline.records.schemas import FILES, KINDS
+from pipeline.records.validation import FILES, KINDS
 from pipeline.shipped import SCHEMAS
 from tests.support.manifest_examples import changed, example, places
 

@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from pipeline.records.timing import BadEntry, Unit, sampled, summarised
+from pipeline.records.timing import BadEntry, sampled, summarised
+from pipeline.records.units import Unit
 from tests.support.building import identified, observation
 
 

@@ -8,8 +8,7 @@ import jsonschema_rs
 import pytest
 import zstandard
 
-from pipeline.records.schemas import KINDS
-from pipeline.records.validation import bundle_errors, checker, errors, reference_validator
+from pipeline.records.validation import KINDS, bundle_errors, checker, errors, reference_validator
 from tests.support.manifest_examples import ABSENT, COMMIT, DIGEST, URL, changed, example, places
 from tests.support.shared_files import shared
 

@@ -1,7 +1,7 @@
 from pipeline.readers.kernelbench.problems import problem
 from pipeline.records import validation
 from pipeline.records.canonical import digest_of
-from pipeline.records.workload import Workload
+from pipeline.records.observation import Workload
 from tests.support.building import manifests_of
 from tests.support.repository import problem as module
 

@@ -7,7 +7,7 @@ from pipeline.errors import SourceError
 from pipeline.sources import archive
 from pipeline.sources.archive import read_archive
 from pipeline.sources.client import GarbledError
-from pipeline.sources.repository import MAX_FILE_BYTES, MAX_UNPACKED_BYTES
+from pipeline.sources.repository import MAX_FETCHED_BYTES, MAX_UNPACKED_BYTES
 
 SHA = "a" * 40
 
@@ -53,7 +53,7 @@ def test_a_size_past_the_limit_is_refused_from_its_header_alone():
 
 def test_a_huge_extended_header_is_refused_unread():
     with pytest.raises(SourceError, match="a header"):
-        read(packed(member("header", type=tarfile.XHDTYPE, size=2 * MAX_FILE_BYTES)))
+        read(packed(member("header", type=tarfile.XHDTYPE, size=2 * MAX_FETCHED_BYTES)))
 
 
 def test_padding_after_the_last_file_counts_against_the_limit(monkeypatch):

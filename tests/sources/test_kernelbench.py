@@ -6,7 +6,7 @@ import pytest
 from pipeline.errors import SourceError
 from pipeline.sources import Commit
 from pipeline.sources.kernelbench import UPSTREAM
-from pipeline.sources.repository import MAX_FILE_BYTES
+from pipeline.sources.repository import MAX_FETCHED_BYTES
 from tests.support.fetching import fetch, fetch_both_ways, writers
 from tests.support.github import GitHubServer
 from tests.support.ledger import kernelbench_clone
@@ -69,7 +69,7 @@ def test_links_and_files_of_other_kinds_are_left_out(repo):
 
 
 def test_an_oversized_file_is_reported_and_costs_no_other(repo, cache):
-    huge = bytes(MAX_FILE_BYTES + 1)
+    huge = bytes(MAX_FETCHED_BYTES + 1)
     repo.commit({timing_path("big"): huge, timing_path(): "{}", problem_path(SCALE): problem()})
     snapshot = fetch_both_ways(repo.path)
     assert [file.path for file in snapshot.files] == [f"H100_Modal/{EAGER}"]

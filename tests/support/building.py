@@ -5,13 +5,10 @@ import json
 import polars as pl
 
 from pipeline.records.builder import Builder
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.context import Context
 from pipeline.records.entries import entries_from
 from pipeline.records.identity import InputContext, identify
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import Observation
-from pipeline.records.workload import Workload
+from pipeline.records.observation import Environment, Implementation, Observation, Protocol, Workload
 
 CONTEXT = Context("lab", observed_at="2026-01-01T00:00:00.000Z")
 

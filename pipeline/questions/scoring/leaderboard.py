@@ -11,8 +11,7 @@ from pipeline.questions.scoring.ranking import Choices, Ranking, number_in
 from pipeline.questions.scoring.score import FAST_P_AXES
 from pipeline.questions.scoring.standings import Speeds, Standing
 from pipeline.questions.scoring.uncertainty import RESAMPLES, Estimate
-from pipeline.records.labels import LABEL_PREFIX
-from pipeline.records.observation import Flag
+from pipeline.records.observation import LABEL_PREFIX, Flag
 from pipeline.render import charts
 from pipeline.render.answer import BLANK, ROWS_SHOWN, Answer, Block, Cell, Chart, Figure, Link, Sheet, count
 from pipeline.render.charts import Axis

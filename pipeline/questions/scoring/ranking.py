@@ -35,7 +35,7 @@ from pipeline.questions.scoring.uncertainty import mcnemar
 from pipeline.questions.selection import Selector, resolve, value_of
 from pipeline.questions.sides import Side, standing, with_occurrences, without_a_newest
 from pipeline.questions.sources import Source
-from pipeline.records.labels import BUILT_IN, LABEL_PREFIX
+from pipeline.records.observation import BUILT_IN, LABEL_PREFIX
 from pipeline.render.wording import choices, counted
 
 Rank = Literal["correct", "fast"]

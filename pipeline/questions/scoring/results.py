@@ -14,8 +14,7 @@ from pipeline.questions.runs import flags_among, has_flag, load
 from pipeline.questions.selection import resolve, values_of
 from pipeline.questions.sides import Side
 from pipeline.questions.sources import Source
-from pipeline.records.implementation import torch_baseline
-from pipeline.records.observation import Flag, Status
+from pipeline.records.observation import Flag, Status, torch_baseline
 from pipeline.render.wording import choices
 
 EAGER = torch_baseline().name

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from pipeline.readers.file import InputFile, Surroundings
-from pipeline.records.observation import Flag
-from pipeline.records.workload import Workload
+from pipeline.records.observation import Flag, Workload
 
 
 def attach_modules(file: InputFile, around: Surroundings, levels: Iterable[str]) -> InputFile:

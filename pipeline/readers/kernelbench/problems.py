@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from pipeline.readers.kernelbench.problem_module import Signature, Unreadable, read_module
 from pipeline.readers.parsing.family import family
-from pipeline.records.workload import CodeFile, Tensor, Workload
+from pipeline.records.observation import CodeFile, Tensor, Workload
 
 _FLOATS = ("fp16", "bf16", "fp32", "fp64")
 

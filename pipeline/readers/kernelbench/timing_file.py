@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from pipeline.errors import InputError
 from pipeline.readers.parsing.json_text import members
 from pipeline.records.context import precision_name
-from pipeline.records.implementation import Implementation, torch_baseline
-from pipeline.records.timing import BadEntry, Timing, Unit, summarised
+from pipeline.records.observation import Implementation, torch_baseline
+from pipeline.records.timing import BadEntry, Timing, summarised
+from pipeline.records.units import Unit
 
 DIGITS = 3  # KernelBench rounds every figure to three significant digits
 FAMILY = "kernelbench_baseline_timing"  # candidates are timed as baselines are, so the two compare

@@ -16,7 +16,7 @@ from pipeline.readers.parsing import json_lines
 from pipeline.readers.parsing.console import plain_name
 from pipeline.readers.parsing.json_text import members
 from pipeline.records.context import parse_settings
-from pipeline.records.labels import LABEL_PREFIX
+from pipeline.records.observation import LABEL_PREFIX
 from pipeline.records.timing import BadEntry
 
 # These say when in a search or a training run a result came, and become labels.

@@ -12,8 +12,8 @@ from pipeline.records.canonical import digest_bytes
 from pipeline.records.frames import by_row, by_value, replaced_where
 from pipeline.records.json_columns import cut as cut_in_frames
 from pipeline.records.json_columns import joined_unless_null, quoted
+from pipeline.records.observation import Workload
 from pipeline.records.resource import TITLE_LENGTH, cut, token
-from pipeline.records.workload import Workload
 
 _LARGEST_AXIS = 2**53 - 1
 _KEY_LENGTH = 380  # an external id has 500, of which the collection may take 101

@@ -10,7 +10,8 @@ from pipeline.readers.parsing import json_text
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.numbers import Numbers, looks_numeric
 from pipeline.records.observation import Status
-from pipeline.records.timing import BadEntry, Unit
+from pipeline.records.timing import BadEntry
+from pipeline.records.units import Unit
 
 _WITH_UNIT = re.compile(r"(.*[\d.])\s*([^\W\d]+)")
 FAILURE = re.compile(r"fail|err|crash|abort|exception|oom|time[d ]*out|out of memory", re.IGNORECASE)

@@ -15,9 +15,9 @@ from pipeline.readers.plain_table.mapping import BARE
 from pipeline.readers.plain_table.questions import Answers
 from pipeline.readers.plain_table.vocabulary import STATISTICS, WORDS, TimeName
 from pipeline.records import hardware
-from pipeline.records.labels import LABEL_PREFIX
+from pipeline.records.observation import LABEL_PREFIX
 from pipeline.records.privacy import marks_secret
-from pipeline.records.timing import Unit
+from pipeline.records.units import Unit
 
 IGNORE, UNNAMED = "ignore", "@unnamed"
 NAMING = ("problem", "kernel", "implementation", "gpu", "precision")

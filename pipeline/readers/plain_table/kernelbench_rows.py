@@ -16,7 +16,7 @@ from pipeline.readers.parsing.numbers import is_missing
 from pipeline.records.context import level_name
 from pipeline.records.entries import IMPLEMENTATION, WORKLOAD, implementation_row, workload_row
 from pipeline.records.frames import by_row
-from pipeline.records.implementation import Implementation, torch_baseline
+from pipeline.records.observation import Implementation, torch_baseline
 
 _NUMBER = re.compile(r"([0-9]{1,9})(\.0)?(_.*)?")  # 3, or 3_Softmax.py
 _GIVEN = {**WORKLOAD, **IMPLEMENTATION, **dict.fromkeys(("start_of_key", "more_flags", "fault"), pl.String)}

@@ -17,9 +17,8 @@ from pipeline.readers.plain_table.timings import Timing, take_counts, time_keys,
 from pipeline.readers.plain_table.vocabulary import USUAL, WORDS
 from pipeline.readers.rightnow import STANDALONE_KEYS
 from pipeline.records.context import RECORDED, Context
-from pipeline.records.rates import Rate
 from pipeline.records.resource import token
-from pipeline.records.timing import Unit
+from pipeline.records.units import Rate, Unit
 
 _OF_KERNELBENCH = ("level", "problem_id", "sample_id")
 # Roles that one field has, with what a second field of that role is.

@@ -9,9 +9,8 @@ from msgspec import Meta, Struct
 
 from pipeline.errors import InputError, UsageError
 from pipeline.records.context import column_role
-from pipeline.records.labels import BUILT_IN
-from pipeline.records.observation import Status
-from pipeline.records.timing import Unit
+from pipeline.records.observation import BUILT_IN, Status
+from pipeline.records.units import Unit
 
 UNANSWERED = "?"
 UNCHECKED, SKIPPED = "unchecked", "skipped"

@@ -23,7 +23,8 @@ from pipeline.readers.plain_table.verdicts import Judge
 from pipeline.records.frames import by_row, by_value
 from pipeline.records.observation import ERROR_LENGTH, Status
 from pipeline.records.resource import cut, token
-from pipeline.records.timing import BadEntry, Unit
+from pipeline.records.timing import BadEntry
+from pipeline.records.units import Unit
 
 Floats = NDArray[np.float64]  # NaN where there is no value
 _FAULT = {"reason": pl.String, "message": pl.String}

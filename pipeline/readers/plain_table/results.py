@@ -16,9 +16,9 @@ from pipeline.readers.plain_table.series import Series
 from pipeline.records.entries import timing_columns
 from pipeline.records.json_columns import with_canonical_numbers
 from pipeline.records.observation import Reject
-from pipeline.records.rates import Rate
 from pipeline.records.resource import token
-from pipeline.records.timing import LONGEST_NS, Timing, Unit, checked_ns, sampled
+from pipeline.records.timing import LONGEST_NS, Timing, checked_ns, sampled
+from pipeline.records.units import Rate, Unit
 
 _SUMMARY = ("mean", "median", "minimum", "maximum", "std")
 _UNITS = {unit.scale: unit for unit in Unit}

@@ -25,10 +25,9 @@ from pipeline.readers.plain_table.results import results_of
 from pipeline.readers.plain_table.samples import SampleSets, bare_times
 from pipeline.readers.plain_table.series import series_of
 from pipeline.readers.plain_table.subjects import Subjects
-from pipeline.records.conditions import Environment, Protocol
 from pipeline.records.entries import SLICE_ROWS, Entries, encoded, entries_of
 from pipeline.records.frames import by_row, by_value
-from pipeline.records.observation import Status
+from pipeline.records.observation import Environment, Protocol, Status
 from pipeline.records.resource import cut, token
 
 STATISTIC_ASSUMED = "statistic_assumed"

@@ -18,7 +18,7 @@ from pipeline.readers.plain_table.mapping import (
 )
 from pipeline.readers.plain_table.verdicts import VerdictField
 from pipeline.records.resource import token
-from pipeline.records.timing import Unit
+from pipeline.records.units import Unit
 
 
 @dataclass(eq=False)

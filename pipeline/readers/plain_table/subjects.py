@@ -20,7 +20,7 @@ from pipeline.readers.plain_table.series import Series
 from pipeline.records.context import parse_settings, precision_name
 from pipeline.records.entries import LABELS, labels_row
 from pipeline.records.frames import by_row, by_value
-from pipeline.records.labels import Labels
+from pipeline.records.observation import Labels
 from pipeline.records.privacy import without_private
 from pipeline.records.resource import TITLE_LENGTH, cut, token
 

@@ -14,7 +14,7 @@ from pipeline.readers.plain_table.fields import IGNORE, Field
 from pipeline.readers.plain_table.mapping import BARE, BASELINES, CENTRES, TIME_KEYS
 from pipeline.readers.plain_table.questions import TIME_ROLES_LISTED, LookedUp, Question
 from pipeline.readers.plain_table.vocabulary import RUN_STATISTICS, WORDS
-from pipeline.records.timing import Unit
+from pipeline.records.units import Unit
 
 RUN_ROLES = (BARE, "implementation", "baseline", "part", "problem")
 

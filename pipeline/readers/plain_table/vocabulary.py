@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.plain_table.grid import flat_name
 from pipeline.readers.plain_table.mapping import BARE, CENTRES
-from pipeline.records.timing import Unit
+from pipeline.records.units import Unit
 
 DATA: dict[str, Any] = tomllib.loads(files(__package__).joinpath("vocabulary.toml").read_text("utf-8"))
 WORDS = {

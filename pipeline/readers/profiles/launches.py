@@ -8,11 +8,18 @@ from typing import NamedTuple
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.entries import each, finite
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.records.conditions import Environment, Protocol
-from pipeline.records.implementation import Implementation
-from pipeline.records.observation import PROFILER_TIMER, Flag, Item, Observation
+from pipeline.records.observation import (
+    PROFILER_TIMER,
+    Environment,
+    Flag,
+    Implementation,
+    Item,
+    Observation,
+    Protocol,
+)
 from pipeline.records.resource import present
-from pipeline.records.timing import Timing, Unit, sampled
+from pipeline.records.timing import Timing, sampled
+from pipeline.records.units import Unit
 
 _UNEVEN = 2  # the slowest launch over the quickest, beyond which they may not be repeats of one piece of work
 

@@ -12,7 +12,8 @@ from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.profiles.launches import Kernel, Launch, shape
 from pipeline.records.context import Context
 from pipeline.records.observation import instant
-from pipeline.records.timing import BadEntry, Unit, checked_ns, summarised
+from pipeline.records.timing import BadEntry, checked_ns, summarised
+from pipeline.records.units import Unit
 
 # One time under several names, the likeliest first. The timer has one instance, so its sum is its average.
 DURATIONS = (

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 Argument = TypeVar("Argument")
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class Conflict(Exception):
@@ -70,14 +70,12 @@ class Objects(Protocol):
         """Clears what killed writers left half-written."""
 
 
-def for_each(
-    objects: Objects, read: Callable[[Argument], Result], arguments: Iterable[Argument]
-) -> list[Result]:
+def for_each(objects: Objects, read: Callable[[Argument], T], arguments: Iterable[Argument]) -> list[T]:
     """`map`, with the reads overlapped where they cross a network."""
     return overlapped(read, arguments) if objects.remote else list(map(read, arguments))
 
 
-def overlapped(work: Callable[[Argument], Result], arguments: Iterable[Argument]) -> list[Result]:
+def overlapped(work: Callable[[Argument], T], arguments: Iterable[Argument]) -> list[T]:
     """`map`, for work that waits on a disk or a network."""
     arguments = list(arguments)
     if len(arguments) < 2:

@@ -29,7 +29,7 @@ _READ_AHEAD = 64 * 1024
 _RETRIES: Any = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
 
 
-class _File(AbstractBufferedFile):  # type: ignore[misc,unused-ignore]
+class _RangeReader(AbstractBufferedFile):  # type: ignore[misc,unused-ignore]
     """Unlike obstore's file, it keeps what it has read ahead when Arrow seeks the next column."""
 
     def __init__(self, client: S3Store, key: str, read_ahead: bool) -> None:
@@ -121,7 +121,7 @@ class Bucket:
         return nullcontext()
 
     def open(self, key: str, *, read_ahead: bool = True) -> AbstractContextManager[Any]:
-        file: AbstractContextManager[Any] = _File(self._client, key, read_ahead)
+        file: AbstractContextManager[Any] = _RangeReader(self._client, key, read_ahead)
         return file
 
     def address(self, key: str) -> str:
