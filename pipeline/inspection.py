@@ -18,9 +18,9 @@ from pipeline.ingestion.local_file import FolderSurroundings, Precedent, Precede
 from pipeline.readers import blaming_the_file, recognise, table
 from pipeline.readers.file import MAPPING, InputFile
 from pipeline.readers.parsing.encoding import decompress
-from pipeline.readers.plain_table import selecting
-from pipeline.readers.plain_table.grid import Grid
-from pipeline.readers.plain_table.mapping_text import mapping_toml, questions_toml, roles_of
+from pipeline.readers.plain_table.load.grid import Grid
+from pipeline.readers.plain_table.look_up import selecting
+from pipeline.readers.plain_table.look_up.mapping_text import mapping_toml, questions_toml, roles_of
 from pipeline.records.context import Context
 from pipeline.records.privacy import HIDDEN, is_secret
 from pipeline.records.units import Unit

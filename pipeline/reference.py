@@ -19,7 +19,7 @@ from pipeline.catalogue.operations import dimensions, load, operations
 from pipeline.cli.main import build_app
 from pipeline.dataset.tables import tables
 from pipeline.gpu.commands import add_commands
-from pipeline.readers.plain_table import vocabulary
+from pipeline.readers.plain_table.look_up import vocabulary
 from pipeline.shipped import SCHEMAS
 from pipeline.store.column_docs import column_table
 from pipeline.store.columns import TABLES
@@ -116,11 +116,14 @@ def _vocabulary() -> Iterator[str]:
         "A name with one of these words is also a metric: "
         f"{_code(vocabulary.DATA['roles']['metric']['words'].split())}."
     )
-    tables = vocabulary.DATA["tables"]
+    tables, listed = vocabulary.DATA["tables"], vocabulary.DATA["operations"]
+    of_the_work = [word for key in ("work_words", "passes", "precisions") for word in tables[key].split()]
+    known = [name for first, others in listed.items() for name in (first, *others.split())]
     yield (
         "Where no column names the problem, a file may, "
-        f"if it is called {_code(tables['operations'].split())}. "
-        f"Its name may also have the words {_code(tables['file_words'].split())}."
+        f"if it is named after an operation: {_code(known)}. "
+        f"The name may add {_code(of_the_work)}, "
+        f"which are part of the problem, and a date or {_code(tables['file_words'].split())}, which are not."
     )
     yield "## Times"
     yield "The name of a time has a unit or a word for time, and may add a statistic and whose time it is."
@@ -252,7 +255,11 @@ def _mapping_keys() -> Iterator[str]:
     kinds = json.loads((SCHEMAS / "mapping.schema.json").read_text(encoding="utf-8"))["$defs"]
     yield "# Mapping keys"
     yield "[Mappings](../mappings.md) has examples, and `schemas/mapping.schema.json` the types."
-    titles = {"FileMapping": "`[[mapping]]`", "TimingMapping": "`[[mapping.timing]]`", "Value": "A value"}
+    titles = {
+        "FileMapping": "`[[mapping]]`",
+        "TimingMapping": "`[[mapping.timing]]`",
+        "FieldOrText": "A value",
+    }
     for kind, title in titles.items():
         keys = kinds[kind]["properties"]
         yield f"## {title}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline import inspection
 from pipeline.errors import LedgerError
-from pipeline.readers.plain_table.questions import COLUMN, ROLES_LISTED
+from pipeline.readers.plain_table.look_up.questions import COLUMN, roles_for
 from pipeline.records.context import COLUMN_PREFIX
 from pipeline.render.wording import printable
 from pipeline.settings import FILE_NAME
@@ -50,7 +50,8 @@ def _answers(path: str, found: inspection.Inspection) -> Settings:
     _tell(f"{path} needs answers. Press Enter alone to leave it unread.")
     columns = [each for each in found.questions if each["key"] == COLUMN]
     if columns:  # their roles may settle the other questions
-        _tell(f"Roles: {ROLES_LISTED}.")
+        for line in roles_for([each["doubt"] for each in columns]):
+            _tell(line)
     answers = {}
     for each in columns or found.questions:
         if each["key"] == COLUMN:

@@ -13,7 +13,7 @@ from pipeline.readers import blaming_the_file, kernelbench_upstream, table
 from pipeline.readers.file import MAPPING, InputFile, Surroundings
 from pipeline.readers.parsing import json_lines, json_text
 from pipeline.readers.parsing.encoding import decompress, suffix_of
-from pipeline.readers.plain_table.workbook_rows import is_workbook
+from pipeline.readers.plain_table.load.workbook_tables import is_workbook
 from pipeline.records.canonical import canonical, digest_bytes
 from pipeline.records.context import PAST_COMMIT, Context, collection_name
 from pipeline.records.resource import storable

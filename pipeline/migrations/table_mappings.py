@@ -9,14 +9,14 @@ from pipeline.errors import InputError
 from pipeline.readers import blaming_the_file, table
 from pipeline.readers.file import MAPPING, InputFile
 from pipeline.readers.parsing.encoding import decompress
-from pipeline.readers.plain_table import selecting
-from pipeline.readers.plain_table.field_facts import facts_of
-from pipeline.readers.plain_table.fitting import fit
-from pipeline.readers.plain_table.grid import FILE_FIELD
+from pipeline.readers.plain_table.load.grid import FILE_FIELD
+from pipeline.readers.plain_table.look_up import selecting
+from pipeline.readers.plain_table.look_up.field_facts import facts_of
+from pipeline.readers.plain_table.look_up.questions import Answers
+from pipeline.readers.plain_table.look_up.selecting import GIVEN, Selected, Unanswered
+from pipeline.readers.plain_table.look_up.vocabulary import role_of, time_name
+from pipeline.readers.plain_table.look_up.wildcards import fit
 from pipeline.readers.plain_table.mapping import BARE, fields_of
-from pipeline.readers.plain_table.questions import Answers
-from pipeline.readers.plain_table.selecting import GIVEN, Selected, Unanswered
-from pipeline.readers.plain_table.vocabulary import role_of, time_name
 from pipeline.store.receipts import Input
 from pipeline.store.store import Store
 

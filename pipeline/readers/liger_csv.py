@@ -12,8 +12,8 @@ from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.moments import moment_in
 from pipeline.readers.parsing.numbers import looks_numeric
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.readers.plain_table.grid import KeyedRow
-from pipeline.readers.plain_table.text_rows import read_grid
+from pipeline.readers.plain_table.load.grid import KeyedRow
+from pipeline.readers.plain_table.load.text_rows import read_grid
 from pipeline.records import hardware
 from pipeline.records.context import precision_name
 from pipeline.records.observation import Environment, Implementation, Item, Metric, Observation, Protocol

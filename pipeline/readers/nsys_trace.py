@@ -9,8 +9,8 @@ from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.console import plain_name
 from pipeline.readers.parsing.delimited import column_key, find_header
 from pipeline.readers.parsing.entries import each
-from pipeline.readers.plain_table.grid import KeyedRow
-from pipeline.readers.plain_table.text_rows import read_grid
+from pipeline.readers.plain_table.load.grid import KeyedRow
+from pipeline.readers.plain_table.load.text_rows import read_grid
 from pipeline.readers.profiles.launches import Kernel, Launch, runs_of, shape
 from pipeline.records.observation import Item
 from pipeline.records.timing import BadEntry, checked_ns

@@ -8,12 +8,12 @@ import msgspec
 from pipeline.errors import InputError
 from pipeline.readers.file import MAPPING, InputFile, Surroundings
 from pipeline.readers.kernelbench.modules import attach_modules
-from pipeline.readers.plain_table import locating, selecting
-from pipeline.readers.plain_table.kernelbench_rows import levels_in
+from pipeline.readers.plain_table.apply.entries import AppliedMapping
+from pipeline.readers.plain_table.apply.kernelbench_rows import levels_in
+from pipeline.readers.plain_table.look_up import locating, selecting
+from pipeline.readers.plain_table.look_up.questions import COLUMN
+from pipeline.readers.plain_table.look_up.shipped import shipped_for
 from pipeline.readers.plain_table.mapping import values_of
-from pipeline.readers.plain_table.questions import COLUMN
-from pipeline.readers.plain_table.runs import AppliedMapping
-from pipeline.readers.plain_table.shipped import shipped_for
 from pipeline.records.entries import Entries
 
 FORMAT = "table"

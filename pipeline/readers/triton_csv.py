@@ -15,10 +15,10 @@ from pipeline.readers.parsing.delimited import column_key, data_rows, find_heade
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import is_missing, looks_numeric
 from pipeline.readers.parsing.parameters import key_of, workload_of
-from pipeline.readers.plain_table.grid import Grid, KeyedRow
+from pipeline.readers.plain_table.load.grid import Grid, KeyedRow
+from pipeline.readers.plain_table.load.text_rows import read_grid
+from pipeline.readers.plain_table.look_up.shipped import shipped_for
 from pipeline.readers.plain_table.mapping import BASELINES
-from pipeline.readers.plain_table.shipped import shipped_for
-from pipeline.readers.plain_table.text_rows import read_grid
 from pipeline.records.context import precision_name
 from pipeline.records.observation import Environment, Implementation, Item, Metric, Observation, Protocol
 from pipeline.records.resource import token

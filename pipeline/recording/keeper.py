@@ -28,7 +28,7 @@ from pipeline.python_values import json_line
 from pipeline.readers import kernelbench_eval, table
 from pipeline.readers.file import MAPPING
 from pipeline.readers.kernelbench.wrapped_results import is_result
-from pipeline.readers.plain_table.json_rows import flattened
+from pipeline.readers.plain_table.load.json_rows import flattened
 from pipeline.records.context import RECORDED
 from pipeline.settings import Options
 from pipeline.sources.source_file import InMemory

@@ -55,11 +55,12 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     statistic: str | None = None  # what a table's column of bare times holds
     ignore: str | None = None  # a table's columns to leave out, joined by commas
     problem: str | None = None  # of a table that names none
-    rows: str | None = None  # this and the next four find a table's rows, as a mapping's keys do
+    rows: str | None = None  # this and the next five find a table's rows, as a mapping's keys do
     lists: str | None = None
     table: str | None = None
     pattern: str | None = None
     header: str | None = None
+    split: str | None = None
     columns: Mapping[str, str] = {}  # the role of a table's columns, from the settings `column.NAME`
     labels: Mapping[str, str] = {}  # by setting: `commit`, `label.turn`
     time_assumed: bool = False  # `observed_at` is only the file's commit date or modification time
@@ -190,6 +191,7 @@ _SETTINGS: dict[str, Callable[[str], str]] = {
     "table": _table_numbers,
     "pattern": str,
     "header": str,
+    "split": str,
     "commit": commit_name,
     "branch": _name,
     "model": _name,

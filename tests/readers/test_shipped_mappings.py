@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pipeline.readers.plain_table.shipped import shipped_mappings
+from pipeline.readers.plain_table.look_up.shipped import shipped_mappings
 from tests.support.own_results import column
 
 NSYS = "Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns),Name\n"

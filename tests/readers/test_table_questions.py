@@ -13,7 +13,7 @@ import pytest
 import xlsxwriter
 
 import pipeline
-from pipeline.readers.plain_table import vocabulary
+from pipeline.readers.plain_table.look_up import vocabulary
 from tests.support.ledger import KLEDGER, ROOT
 from tests.support.own_results import column
 from tests.support.shared_files import shared
@@ -168,10 +168,10 @@ def test_an_operator_inside_an_object_is_asked_about(ledger):
 
 
 def test_a_kernel_that_names_a_library_is_no_problem(ledger):
-    text = "kernel,n,mean_ms\nsgemm_naive,8,2\ncublas,8,1\n"
+    text = "kernel,n,mean_ms\nblend_naive,8,2\ncublas,8,1\n"
     assert "--set problem=" in ingest(ledger, text).error
     ingest(ledger, text, problem="gemm")
-    assert runs(ledger) == [("gemm", "sgemm_naive", 2e6), ("gemm", "cublas", 1e6)]
+    assert runs(ledger) == [("gemm", "blend_naive", 2e6), ("gemm", "cublas", 1e6)]
 
 
 def test_a_kernel_is_no_problem_beside_unknown_text_that_may_name_one(ledger):
@@ -348,8 +348,8 @@ def test_a_workbook_gives_the_runs_that_its_csv_does(ledger):
 def test_stacked_tables_and_sheets_are_each_read_by_their_own_header(ledger):
     stacked = [["gemm"], ["m", "time_ms"], [8, 1], [16, "OOM"], ["conv"], ["w", "h", "time_us"], [8, 8, 2]]
     content = workbook(first=stacked, scan=[["n", "time_ms"], [8, 3]])
-    assert "@heading" in asked(ingest(ledger, content, "r/a.xlsx"))
-    ingest(ledger, content, "r/a.xlsx", {"@heading": "problem", "@sheet": "ignore"})
+    assert asked(ingest(ledger, content, "r/a.xlsx")) == ["@sheet"]
+    ingest(ledger, content, "r/a.xlsx", {"@sheet": "ignore"})
     assert runs(ledger, "problem", "latency_ns") == [
         ("gemm", 1e6),
         ("gemm", None),

@@ -98,7 +98,7 @@ def test_a_profiler_table_with_no_kernel_says_how_to_get_them(ledger):
 
 
 def test_tritonbenchs_console_table_is_read_as_its_csv_is(ledger):
-    assert not ledger.ingest(ledger.write("gemm.log", TRITONBENCH)).rejected
+    assert ledger.ingest(ledger.write("gemm.log", TRITONBENCH)).rejected == {"summary_row": 2}
     assert runs(ledger, "implementation", "parameters", "status", "latency_ns") == [
         ("mine", '{"m_n":"16x16"}', "incorrect_numerical", None),
         ("mine", '{"m_n":"32x32"}', "resource_exceeded", None),

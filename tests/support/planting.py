@@ -26,7 +26,6 @@ _MEMBER = f'"HF_TOKEN": "{PASSWORD}", '
 # Not after an imported run's source, which names its collection.
 _ENDS_OF_WORDS = re.compile(r"""(?<=[A-Za-z]\w)(?<!arena)(?=["(,|\n]| \()(?!"+:)""")
 
-_ROCPROF = "Name,Calls,TotalDurationNs,AverageNs,Percentage\nblend(float*, int),2,3000,1500,100.0\n"
 _TUNED = {
     "device_name": "NVIDIA L4",
     "kernel_name": "blend",
@@ -48,7 +47,6 @@ _TORCH_TABLE = "".join(
 )
 
 SAMPLES = {format: (name, text) for name, (format, text) in FILES.items()} | {
-    "almost-csv": ("results.stats.csv", _ROCPROF),
     "kernel-tuner": ("cache.json", json.dumps(_TUNED)),
     "nsys-trace": ("trace.csv", _NSYS),
     "table": ("times.jsonl", json.dumps(_ROW) + "\n"),

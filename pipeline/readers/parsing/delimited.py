@@ -71,6 +71,16 @@ def split_line(line: str, delimiter: str) -> list[str]:
         return []
 
 
+def split_outside_brackets(line: str, delimiter: str) -> list[str]:
+    """For text that lacks its quotes: `blend<float, 4>(int, int),2` has two cells."""
+    cells: list[str] = []
+    depth = 0
+    for piece in line.rstrip("\n").split(delimiter):
+        cells.append(cells.pop() + delimiter + piece if depth else piece)
+        depth = max(depth + sum(map(piece.count, "([{<")) - sum(map(piece.count, ")]}>")), 0)
+    return cells
+
+
 def stripped(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells]
 
@@ -113,6 +123,9 @@ def data_rows(pieces: Iterable[str], header: Header) -> Iterator[tuple[int, list
                     f"line {end}. Close it or delete it.",
                     "malformed",
                 )
+            if len(cells) > len(header.names) and '"' not in (line := recent[number - first_recent]):
+                joined = split_outside_brackets(line, header.delimiter)
+                cells = joined if len(joined) == len(header.names) else cells
             if cells and (
                 cells[0].isdigit()
                 or not _may_open_no_row(cells[0], first_name)

@@ -1,4 +1,4 @@
-"""Tables that are printed in aligned columns, with a rule of dashes below each heading."""
+"""Tables that are printed in aligned columns, with a rule of dashes below their header."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pipeline.readers.parsing.delimited import lines_of
 
-_RULE = re.compile(r"\s*-+(?:\s+-+)+\s*")
+_RULE = re.compile(r"\s*-+(?:\s+-+)+\s*|\s*-{10,}")
 
 
 class RuledTable(NamedTuple):
@@ -32,6 +32,6 @@ def _cells(line: str, rule: str) -> list[str]:
     is_aligned = len(line) <= len(rule) and all(
         character == " " or dash == "-" for character, dash in zip(line, rule, strict=False)
     )
-    if is_aligned:
+    if is_aligned and len(rule.split()) > 1:
         return [line[slice(*column.span())].strip() for column in re.finditer("-+", rule)]
     return re.split(r"\s{2,}|\t", line.strip())

@@ -1,1 +1,1 @@
-"""The parts of the reader of plain tables."""
+"""Tables are read in three steps: `load` gives the cells, `look_up` the mapping, and `apply` the entries."""

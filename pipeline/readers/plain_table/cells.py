@@ -1,4 +1,4 @@
-"""What single cells of a plain table say: a time, a figure or a parameter."""
+"""What single cells of a plain table say: a time, a figure, a parameter or a verdict."""
 
 import math
 import re
@@ -6,18 +6,52 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from pipeline.readers.parsing import json_text
+from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.parsing.error_text import status_of_error
-from pipeline.readers.parsing.numbers import Numbers, looks_numeric
+from pipeline.readers.parsing.numbers import Numbers, is_missing, looks_numeric
 from pipeline.records.observation import Status
 from pipeline.records.timing import BadEntry
 from pipeline.records.units import Unit
 
 _WITH_UNIT = re.compile(r"(.*[\d.])\s*([^\W\d]+)")
+# What follows a time in `1.5 ± 0.1 ms`, `1.5 ms +/- 20 us` and `1.5 (±3.1%)`.
+_SPREAD = re.compile(r"(?P<own>(?<=s))? *\(?(Â?±|\+/-) *[\d.,]+ ?%?(?P<unit> ?[^\W\d]+)?\)?$")
 FAILURE = re.compile(r"fail|err|crash|abort|exception|oom|time[d ]*out|out of memory", re.IGNORECASE)
 
+STATUSES = frozenset(value for name, value in vars(Status).items() if name.isupper())
+UNCHECKED, SKIPPED, UNKNOWN = "unchecked", "skipped", "unknown"  # what a verdict may say in place of a status
 
-class Times(NamedTuple):
+TRUE = frozenset(("true", "yes", "y", "t"))
+FALSE = frozenset(("false", "no", "n", "f"))
+PASSES = frozenset(
+    ("ok", "pass", "passed", "success", "successful", "succeeded", "done", "completed", "correct")
+)
+# These are also settings, as in `padding=valid`.
+MILD_PASSES = frozenset(("valid", "good", "match", "matched", "verified"))
+FAILS = frozenset(("fail", "failed", "failure", "not_ok", "nok", "bad"))
+MISMATCHES = frozenset(("incorrect", "wrong", "mismatch", "wrong_answer", "invalid"))
+SKIPS = frozenset(("skip", "skipped", "unsupported"))
+_TICKS = dict.fromkeys("\u2713\u2714\u2705", "pass") | dict.fromkeys("\u2717\u2718\u274c", "fail")
+
+
+class VerdictField(Struct, frozen=True, omit_defaults=True):
+    """How the cells of one field are read."""
+
+    key: str  # for messages
+    failure: str = Status.RUNTIME_ERROR  # what a `fail` in it means
+    of_a_truth: str | None = None  # what a `false` means, if something else
+    names_failures: bool = False  # true, or a number other than 0, is a failure
+    takes_0_and_1: bool = True  # a status of 0 or 1 can be an exit code or a truth value
+
+    @property
+    def judges_output(self) -> bool:
+        return self.failure == Status.INCORRECT_NUMERICAL
+
+
+class CellTimes(NamedTuple):
     """A cell's times, with the unit if the cell has its own. None at all where it is empty or a failure."""
 
     values: list[float]
@@ -26,18 +60,20 @@ class Times(NamedTuple):
     listed: bool = False
 
 
-def times_in(cell: str, numbers: Numbers) -> Times:
+def times_in(cell: str, numbers: Numbers) -> CellTimes:
     if cell.startswith("["):
-        return Times(json_text.parse(cell), listed=True)
-    unit = None
+        return CellTimes(json_text.parse(cell), listed=True)
+    unit, cell = None, _SPREAD.sub(lambda match: match["unit"] or "" if match["own"] is None else "", cell)
     if (spelled := _WITH_UNIT.fullmatch(cell)) and (unit := Unit.parse(spelled[2])):
         cell = spelled[1]
     if FAILURE.search(cell):
-        return Times([], failure=status_of_error(cell) or Status.RUNTIME_ERROR)
+        return CellTimes([], failure=status_of_error(cell) or Status.RUNTIME_ERROR)
     value = numbers.parse(cell)
     if value is None or math.isnan(value):  # pandas writes a missing value as NaN
-        return Times([])
-    return Times([], failure=Status.RUNTIME_ERROR) if value in (math.inf, -1) else Times([value], unit)
+        return CellTimes([])
+    return (
+        CellTimes([], failure=Status.RUNTIME_ERROR) if value in (math.inf, -1) else CellTimes([value], unit)
+    )
 
 
 def is_label(cell: str) -> bool:
@@ -62,3 +98,47 @@ def parameter_in(cell: str, numbers: Numbers) -> str | float:
         return "x".join(re.findall(r"\d+", cell))
     value = figure_in(cell, numbers) if looks_numeric(cell) else None
     return cell if value is None else value
+
+
+@lru_cache(maxsize=1024)
+def verdict_in(field: VerdictField, cell: str) -> str | None:
+    """The status that a cell states, if any."""
+    word = verdict_word(cell)
+    if not word:
+        return None
+    if word in STATUSES:
+        return word
+    if (truth := truth_in(field, word)) is not None:
+        return Status.PASSED if truth != field.names_failures else field.of_a_truth or field.failure
+    if word in PASSES | MILD_PASSES:
+        return Status.PASSED
+    if word in FAILS:
+        return field.failure
+    if word in MISMATCHES:
+        return Status.INCORRECT_NUMERICAL
+    if word in SKIPS:
+        if field.judges_output:  # only the check was skipped
+            return None
+        raise BadEntry(f"its {field.key} is {cell}: it was not run", "no_measurement")
+    if FAILURE.search(cell):
+        return status_of_error(cell) or Status.RUNTIME_ERROR
+    return UNKNOWN
+
+
+def truth_in(field: VerdictField, word: str) -> bool | None:
+    if word in TRUE | FALSE:
+        return word in TRUE
+    if field.names_failures:  # a count of them, or an exit code
+        return word != "0" if re.fullmatch(r"-?\d+", word) else None
+    return {"1": True, "0": False}.get(word) if field.takes_0_and_1 else None
+
+
+@lru_cache(maxsize=1024)
+def verdict_word(cell: str) -> str:
+    """A verdict's cell in one spelling. Empty where it says nothing."""
+    if is_missing(cell) or cell.lower() == "nan":
+        return ""
+    cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)  # a spreadsheet may write 1 as `1,0` or `1.00`
+    if re.fullmatch(r"-?[\d.]+", cell):
+        return cell
+    return column_key(cell) or _TICKS.get(cell[0], cell)

@@ -1,29 +1,35 @@
 """A mapping: what the fields of a table or of JSON records mean. docs/mappings.md explains each key."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from pipeline.errors import InputError, UsageError
+from pipeline.readers.plain_table.cells import SKIPPED, STATUSES, UNCHECKED, VerdictField
 from pipeline.records.context import column_role
-from pipeline.records.observation import BUILT_IN, Status
+from pipeline.records.observation import BUILT_IN
 from pipeline.records.units import Unit
 
 UNANSWERED = "?"
-UNCHECKED, SKIPPED = "unchecked", "skipped"
-STATUSES = frozenset(value for name, value in vars(Status).items() if name.isupper())
 BARE = "time"  # in place of a statistic, where none is named
 CENTRES = ("mean", "median", BARE)
 TIME_KEYS = (BARE, "mean", "median", "minimum", "maximum", "std")
 BASELINES = frozenset(("baseline", "reference", "ref", "torch", "pytorch", "eager", "torch_eager"))
 MAX_DETAILS = 20
-_LOCATING = ("files", "rows", "table", "lists", "pattern", "columns", "delimiter", "comment")
+_LOCATING = ("files", "rows", "table", "lists", "pattern", "columns", "delimiter", "comment", "split")
 # A mapping with no timing has only those keys and these, and leaves the rest to the vocabulary.
 _ANSWERING = ("roles", "unit", "statistic")
+_OF_FIELDS = (
+    *("problem", "implementation", "parameters", "precision", "gpu", "timer", "observed_at", "sample"),
+    *("level", "problem_id", "sample_id", "details"),
+    *("notes", "passed", "error", "metrics", "samples", "calls", "ignore", *TIME_KEYS),
+)
 
+Keys = dict[str, Any]  # a mapping or a timing, as TOML gives it
+Rename = Callable[[str, str], list[str]]  # from a key and a field that it names, to the fields in its place
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 TableNumber = Annotated[int, Meta(ge=1)]
 LabelName = Annotated[str, Meta(pattern="^[a-z][a-z0-9_]{0,39}$")]
@@ -33,7 +39,7 @@ class _Keys(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     pass
 
 
-class Value(_Keys, frozen=True):
+class FieldOrText(_Keys, frozen=True):
     """A fixed `text`, or a `field`: the part of it that matches `pattern`, or a time in `unit`."""
 
     field: Name | None = None
@@ -55,8 +61,8 @@ class Value(_Keys, frozen=True):
 
 
 Fields = Name | list[Name] | None
-Values = Name | Value | list[Name | Value] | None
-Time = Name | Value | None
+Values = Name | FieldOrText | list[Name | FieldOrText] | None
+Time = Name | FieldOrText | None
 Metrics = dict[Name, str] | list[Name] | None
 
 
@@ -71,8 +77,8 @@ class TimingMapping(_Keys, frozen=True):
     minimum: Time = None
     maximum: Time = None
     std: Time = None
-    percentiles: dict[Name, Name | Value] = {}
-    unit: Name | Value | None = None
+    percentiles: dict[Name, Name | FieldOrText] = {}
+    unit: Name | FieldOrText | None = None
     statistic: Literal["mean", "median", "minimum", "sample"] | None = None
     samples: Name | None = None
     calls: Name | None = None
@@ -86,7 +92,7 @@ class TimingMapping(_Keys, frozen=True):
     zero_fails: bool = False
 
     def __post_init__(self) -> None:
-        _check_unit(self.unit.text if isinstance(self.unit, Value) else self.unit)
+        _check_unit(self.unit.text if isinstance(self.unit, FieldOrText) else self.unit)
         if any(value.field is None for value in self.times().values()):
             raise ValueError("a time is a field, and cannot be fixed text")
         if self.calls and not self.time:
@@ -94,7 +100,7 @@ class TimingMapping(_Keys, frozen=True):
         if self.times().keys().isdisjoint((*CENTRES, "minimum")) and (self.times() or not self.metrics):
             raise ValueError("expected time, mean, median or minimum, or else metrics alone")
 
-    def times(self) -> dict[str, Value]:
+    def times(self) -> dict[str, FieldOrText]:
         """By statistic."""
         named = {key: getattr(self, key) for key in TIME_KEYS} | self.percentiles
         return {statistic: values_of(value)[0] for statistic, value in named.items() if value}
@@ -111,13 +117,14 @@ class FileMapping(_Keys, frozen=True):
     columns: list[Name] | None = None
     delimiter: Annotated[str, Meta(pattern=r'^[^"\r\n]$')] | None = None
     comment: Name | None = None
+    split: dict[Name, Name] = {}
     roles: dict[Name, Name] = {}
     unit: Name | None = None
     statistic: Literal["mean", "median", "minimum", "sample", "total"] | None = None
     skip: dict[Name, Name] = {}
     problem: Values = None
     implementation: Values = None
-    parameters: list[Name] | dict[Name, Name | Value] = []
+    parameters: list[Name] | dict[Name, Name | FieldOrText] = []
     level: Values = None
     problem_id: Values = None
     sample_id: Values = None
@@ -127,7 +134,7 @@ class FileMapping(_Keys, frozen=True):
     harness: Name | None = None
     observed_at: Fields = None
     date_format: Name | None = None
-    labels: dict[LabelName, Name | Value] = {}
+    labels: dict[LabelName, Name | FieldOrText] = {}
     sample: Name | None = None
     notes: Fields = None
     details: Fields = None
@@ -157,7 +164,7 @@ class FileMapping(_Keys, frozen=True):
         _check_unit(self.unit)
         for role in self.roles.values():
             column_role(role)
-        for pattern in (*self.skip.values(), self.pattern):
+        for pattern in (*self.skip.values(), self.pattern, *map(template_pattern, self.split.values())):
             _check_pattern(pattern)
         if self.pattern and not re.compile(self.pattern).groupindex:
             raise ValueError("pattern names no field. Write each as a group, such as (?P<time_ms>[0-9.]+)")
@@ -176,7 +183,7 @@ class FileMapping(_Keys, frozen=True):
     def table_numbers(self) -> list[int]:
         return [self.table] if isinstance(self.table, int) else self.table or []
 
-    def label_settings(self) -> dict[str, Value]:
+    def label_settings(self) -> dict[str, FieldOrText]:
         """By the setting that each label stands for."""
         return {
             name if name in BUILT_IN else f"label.{name}": values_of(value)[0]
@@ -190,9 +197,22 @@ class MappingFile(_Keys, frozen=True):
     mapping: list[FileMapping]
 
 
-def values_of(given: Values | Fields) -> list[Value]:
+class FieldFacts(Struct, frozen=True, omit_defaults=True):
+    """What was looked up about one file beside its mapping. The receipt keeps both."""
+
+    units: dict[str, str] = {}  # of time, by field
+    verdicts: dict[str, VerdictField] = {}
+    kernel: str | None = None  # the field that names the problem of a row that names no other
+    versions: list[str] = []  # parameters that stay text, so that 2.10 is not 2.1
+    numbers_runs: bool = False  # the field `sample` may number whole runs, and not their samples
+    merges_repeats: bool = True  # bare times of the same work are samples, though nothing says so
+    baselines: list[str] = []  # the implementations that are baselines, where a timing gives no role
+    summary_rows: list[int] = []  # rows such as `Total`, counted from 0
+
+
+def values_of(given: Values | Fields) -> list[FieldOrText]:
     listed = given if isinstance(given, list) else [given] if given else []
-    return [Value(field=each) if isinstance(each, str) else each for each in listed]
+    return [FieldOrText(field=each) if isinstance(each, str) else each for each in listed]
 
 
 def fields_of(given: Values | Fields) -> list[str]:
@@ -202,6 +222,57 @@ def fields_of(given: Values | Fields) -> list[str]:
 def units_of(metrics: Metrics) -> dict[str, str]:
     """The unit of each metric's field. Empty for one that has none."""
     return dict.fromkeys(metrics, "") if isinstance(metrics, list) else metrics or {}
+
+
+def named_fields(mapping: FileMapping) -> list[tuple[str, str]]:
+    """Each key that names a field, with that field."""
+    return fields_in(msgspec.to_builtins(mapping))
+
+
+def fields_in(keys: Keys) -> list[tuple[str, str]]:
+    found: list[tuple[str, str]] = []
+
+    def note(key: str, name: str) -> list[str]:
+        found.append((key, name))
+        return [name]
+
+    with_fields_renamed(keys, note)
+    for timing in keys.get("timing", ()):
+        with_fields_renamed(timing, lambda key, name: note(f"timing.{key}", name))
+    return list(dict.fromkeys(found))
+
+
+def with_fields_renamed(keys: Keys, rename: Rename) -> Keys:
+    """A copy of a mapping or a timing, in which each field is replaced by those that `rename` gives."""
+    renamed: Keys = {}
+    for key, given in keys.items():
+        value = given
+        if isinstance(given, dict) and key in ("metrics", "skip"):
+            value = {found: given[name] for name in given for found in rename(key, name)}
+        elif isinstance(given, dict) and key in ("labels", "percentiles", "parameters"):
+            value = {name: found for name in given for found in _values(key, given[name], rename)[:1]}
+        elif isinstance(given, list) and key in _OF_FIELDS:
+            value = [found for each in given for found in _values(key, each, rename)]
+        elif key in _OF_FIELDS or (key == "unit" and isinstance(given, dict)):
+            found = _values(key, given, rename)
+            value = found if len(found) > 1 else found[0] if found else None
+        if value is not None:
+            renamed[key] = value
+    return renamed
+
+
+def _values(key: str, value: str | Keys, rename: Rename) -> list[Any]:
+    if isinstance(value, str):
+        return rename(key, value)
+    return [value | {"field": name} for name in rename(key, value["field"])] if "field" in value else [value]
+
+
+def template_pattern(template: str) -> str:
+    """The regular expression for a template such as `{impl} n={n}`. Raises ValueError if it has no part."""
+    texts = re.split(r"\{(\w+)\}", template)
+    if len(texts) == 1:
+        raise ValueError(f'"{template}" names no part. Write each in braces, as in {{impl}} n={{n}}')
+    return "".join(f"(?P<{text}>.+?)" if place % 2 else re.escape(text) for place, text in enumerate(texts))
 
 
 def parse_mapping(given: object) -> FileMapping:
@@ -215,7 +286,11 @@ def parse_mapping(given: object) -> FileMapping:
         place = place.strip('".')
         if unknown := re.fullmatch('Object contains unknown field "(.*)"', fault):
             shape = (
-                TimingMapping if re.fullmatch(r"timing\[\d+\]", place) else Value if place else FileMapping
+                TimingMapping
+                if re.fullmatch(r"timing\[\d+\]", place)
+                else FieldOrText
+                if place
+                else FileMapping
             )
             fault = f'"{unknown[1]}" is no key. The keys are {", ".join(shape.__struct_fields__)}'
         raise UsageError(f"{place}: {fault}." if place else f"{fault}.") from None

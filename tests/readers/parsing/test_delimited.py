@@ -3,7 +3,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.delimited import column_key
-from pipeline.readers.plain_table.text_rows import read_grid
+from pipeline.readers.plain_table.load.text_rows import read_grid
 from pipeline.records.timing import BadEntry
 
 

@@ -1,0 +1,107 @@
+"""What names a table's problem and its implementations: fields, the user's answer, or the file's name."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.readers.plain_table.load.grid import FILE_FIELD
+from pipeline.readers.plain_table.look_up import vocabulary
+from pipeline.readers.plain_table.look_up.fields import Fields, TableField
+from pipeline.readers.plain_table.look_up.questions import LookedUp, OpenQuestion
+from pipeline.readers.plain_table.look_up.timings import TimeFields
+
+_LONGEST_NAME = 40
+
+
+def naming_keys(fields: Fields, timings: Sequence[TimeFields], found: LookedUp) -> dict[str, list[Any]]:
+    """The mapping's `problem` and `implementation`. Asks for the problem if nothing names it."""
+    of_file = found.answers.columns.get(FILE_FIELD)
+    problem: list[Any] = [FILE_FIELD] * (of_file == "problem") + fields.names("problem")
+    kernel = next(iter(fields.having("kernel")), None)
+    implementation = [FILE_FIELD] * (of_file == "implementation") + implementation_of_row(fields)
+    if problem or fields.having("problem_id") or (timings and all(each.problem for each in timings)):
+        pass
+    elif said := found.answers.settings.get("problem"):
+        problem = [{"text": said}]
+    elif kernel and (fields.are_usual or _names_problems(kernel, fields, timings)):
+        problem = [kernel.name]
+        implementation.remove(kernel.name)
+    elif named := _problem_by_name(kernel, fields, found.grid.stem):
+        problem = [{"text": named}]
+    elif not fields.are_usual:
+        why = f'"{kernel.name}" may hold implementations, so ' if kernel else ""
+        doubt = (
+            f"{why}nothing names the problem that was timed. Pass --set problem=NAME, or say which column "
+            "does, as in --column op=problem. --column @file=problem takes the file's name."
+        )
+        found.questions.append(OpenQuestion("problem", doubt))
+    return {"problem": problem, "implementation": implementation}
+
+
+def implementation_of_row(fields: Fields) -> list[Any]:
+    """A column of settings that the user calls the implementation keeps its name, as in `fused true`."""
+    parts: list[Any] = []
+    for each in (*fields.having("kernel"), *fields.having("implementation")):
+        is_setting = each.is_answered and (each.is_numeric or each.is_true_or_false)
+        parts += [{"text": each.called or each.key}] * (is_setting and "@" not in each.name) + [each.name]
+    return parts
+
+
+def ask_about_sizes_in_names(fields: Fields, found: LookedUp) -> None:
+    """A name such as `naive n=512` would make each size another implementation, and all of them one work."""
+    if fields.are_usual or fields.having("problem_id"):
+        return
+    for each in fields.having("problem", "kernel", "implementation"):
+        if not each.is_answered and _holds_sizes(each.first_cells, is_alone=not fields.having("parameter")):
+            doubt = (
+                f"its names may hold sizes. Part them, as in --set 'split={each.name}:{{impl}} n={{n}}', "
+                "or give it a role to keep them whole"
+            )
+            found.ask_of(each.name, doubt)
+
+
+def _holds_sizes(names: list[str], *, is_alone: bool) -> bool:
+    """Whether some names differ only in a size. Beside parameters, only `n=512` counts as one."""
+    size = r"(?<=\w=)\d+" + r"|\d{3,}|\d+x\d+|\d+[kKM]\b" * is_alone
+    return len({re.sub(size, "#", name) for name in names}) < len(names)
+
+
+def _names_problems(kernel: TableField, fields: Fields, timings: Sequence[TimeFields]) -> bool:
+    """Whether a column `kernel` has its documented meaning, with no sign that it lists implementations."""
+    names = kernel.first_cells
+    if all(map(vocabulary.problem_named_by, names)) and not fields.having("implementation", "problem"):
+        return True
+    if _unknown_text_has_an_operation(fields):
+        return False
+    if timings and all(each.implementation for each in timings):
+        return True
+    if any(map(vocabulary.mentions_an_implementation, names)):
+        return False
+    if fields.having("implementation"):
+        return True
+    operations = [own for name in names if (own := vocabulary.operations_in(name))]
+    if operations:  # `gemm_a` beside `gemm_b` may be two ways to do one thing
+        return len(set(operations)) == len(operations)
+    has_speedup = len(names) > 1 and any("speedup" in each.key for each in fields)
+    return not (has_speedup or vocabulary.problem_of_file(kernel.grid.stem))
+
+
+def _problem_by_name(kernel: TableField | None, fields: Fields, stem: str) -> str | None:
+    """The problem that the file is named after, or that all its kernels are, as `gemm_naive` is."""
+    if fields.are_usual or _unknown_text_has_an_operation(fields):
+        return None
+    names = kernel.first_cells if kernel else []
+    operations = frozenset[str]().union(*map(vocabulary.operations_in, names))
+    if (of_file := vocabulary.problem_of_file(stem)) and operations <= vocabulary.operations_in(of_file):
+        # `gemm_fwd` and `gemm_bwd` are two problems, whatever their file is called.
+        return of_file if len(set(map(vocabulary.passes_in, names))) < 2 else None
+    problems = {vocabulary.without_implementation(name) for name in names} - {""}
+    return vocabulary.problem_named_by(*problems) if len(problems) == 1 else None
+
+
+def _unknown_text_has_an_operation(fields: Fields) -> bool:
+    unknown = (
+        each for each in fields.having("detail") if not each.is_answered and not vocabulary.role_of(each.key)
+    )
+    names = (cell for each in unknown for cell in each.first_cells if len(cell) <= _LONGEST_NAME)
+    return any(map(vocabulary.operations_in, names))
