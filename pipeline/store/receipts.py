@@ -140,6 +140,17 @@ class Log:
         """False if another writer took the number."""
         return self._objects.create(receipt_key(self.shard, receipt.seq), seal(msgspec.json.encode(receipt)))
 
+    def append_once(self, receipt: Receipt, after: int = 0) -> None:
+        """Appends the receipt under the next free number, unless the log has it above number `after`."""
+
+        def identity(each: Receipt) -> tuple[object, ...]:
+            return each.moved_from, each.written_at, each.withdrawn
+
+        later = self.between(after, self.head())
+        while identity(receipt) not in map(identity, later):
+            self.append(msgspec.structs.replace(receipt, seq=after + len(later) + 1))
+            later += self.between(after + len(later), self.head())
+
     def rewrite(self, receipt: Receipt) -> None:
         """Only for a change that leaves a replay with the same runs."""
         self._objects.put({receipt_key(self.shard, receipt.seq): seal(msgspec.json.encode(receipt))})

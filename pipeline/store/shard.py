@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, Self, TypeVar
 
-import msgspec
 import pyarrow as pa
 
 from pipeline.errors import RawFileError, StoreError
@@ -124,6 +123,8 @@ class Shard:
                     replay = self._publish(replay)  # shows `abandon` that the receipt was never finished
                 if not self._log().append(receipt):
                     raise Conflict(self.name)
+                if self._store.objects.remote:  # no lock has kept an erasure from starting meanwhile
+                    self._store.require_no_erasure()
                 own.append(receipt)
                 self._looked_at = None
                 replay = self._applied(replay, [receipt])
@@ -171,7 +172,9 @@ class Shard:
     def abandon(self, refusals: Mapping[str, Input]) -> None:
         """Takes back unfinished inputs, by id, and puts a refusal in the place of each.
 
-        The inputs that they were to replace stay.
+        The inputs that they were to replace stay. On S3 their writer may still be alive, so the decision goes
+        into the `inputs` file first. Either that write or the writer's own fails, so a write that has
+        reported success is never undone.
         """
 
         def attempt() -> None:
@@ -192,8 +195,8 @@ class Shard:
                     if row and row["origin"] in given_up.values()
                 ]
                 places = {source.id: replay.contents.inputs[source.id] for source in restored}
-                undoing = Receipt(
-                    receipts[-1].seq + 1,
+                replay.state.undoing = Receipt(
+                    0,
                     "replace",
                     instant(datetime.now(UTC)),
                     (*restored, *(refusals[key] for key in given_up)),
@@ -202,8 +205,8 @@ class Shard:
                     segments={key: row["segment"] for key, row in places.items()},
                     spans={key: row["segments"] for key, row in places.items()},
                 )
-                if not log.append(undoing):
-                    raise Conflict(self.name)
+                self._write_table(INPUTS, replay.contents, replay.state.encode())
+                replay = self._load()[0]
             self._afresh(replay)
 
         self._retry_on_conflict(attempt)
@@ -247,6 +250,9 @@ class Shard:
             files[table], self._versions[table] = self._store.table_files.whole(table, Part(self.name))
         inputs, picks = files[INPUTS], files[TUNING_PICKS]
         seq, state = inputs.seq if inputs else 0, state_in(inputs)
+        if state.undoing:
+            self._log().append_once(state.undoing, after=seq)
+            state.undoing = None
         contents = ShardTables(
             inputs.rows if inputs else INPUTS.empty, picks.rows if picks else TUNING_PICKS.empty, seq
         )
@@ -405,13 +411,16 @@ class Shard:
         for receipt in replay.moves:
             self._pass_on(receipt)
         # `inputs` goes last, as its age is what tells the next command that nothing is left to do.
-        for table in SHARD_TABLES:
-            footer = state.encode() if table is INPUTS else b"{}"
-            self._versions[table] = self._store.table_files.replace(
-                table, Part(self.name), contents.table(table), contents.seq, self._versions[table], footer
-            )
+        self._write_table(TUNING_PICKS, contents)
+        self._write_table(INPUTS, contents, state.encode())
         self._contested = set()
         return self._replay(contents, state, contents.seq)
+
+    def _write_table(self, table: Table, contents: ShardTables, footer: bytes = b"{}") -> None:
+        """Raises Conflict if another writer has replaced the file since it was loaded."""
+        self._versions[table] = self._store.table_files.replace(
+            table, Part(self.name), contents.table(table), contents.seq, self._versions[table], footer
+        )
 
     def _write_bundles(self, replay: Replay, mend: bool) -> None:
         objects, unbundled, segments = self._store.objects, replay.state.unbundled, replay.segments
@@ -437,7 +446,6 @@ class Shard:
     def _pass_on(self, receipt: Receipt) -> None:
         mark = f"{self.name}/{receipt.seq}"
         for shard in {source.shard for source in receipt.inputs} - {self.name}:
-            log = Log(self._store.objects, shard)
             inputs = tuple(source for source in receipt.inputs if source.shard == shard)
             sizes = [(each, ready.sizes if (ready := self._ready.get(each.id)) else [1]) for each in inputs]
             states = state_in(self._store.table_files.whole(INPUTS, Part(shard))[0]).segments
@@ -451,7 +459,4 @@ class Shard:
                 mark,
                 **place(sizes, states, ()),
             )
-            history = log.between(0, log.head())
-            while all(earlier.moved_from != mark for earlier in history):
-                log.append(msgspec.structs.replace(passed, seq=len(history) + 1))
-                history += log.between(len(history), log.head())
+            Log(self._store.objects, shard).append_once(passed)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from pipeline.records.context import Context
 from pipeline.store.parquet import Part, TableFile
-from pipeline.store.receipts import shard_of
+from pipeline.store.receipts import Receipt, shard_of
 
 
 class StoredInput(Struct, frozen=True, rename={"id": "input_id", "digest": "input_digest"}):
@@ -75,6 +75,7 @@ class ShardState(Struct):
     flags_as_of: dict[str, str] = {}  # by collection
     gaps: dict[str, str] = {}  # the unreadable file of raw/, by the input or receipt that it is of
     segments: dict[int, SegmentState] = {}
+    undoing: Receipt | None = None  # must be in the log before anything more is applied: see `Shard.abandon`
 
     def encode(self) -> bytes:
         return msgspec.json.encode(msgspec.to_builtins(self, str_keys=True, order="sorted"))

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import threading
 from contextlib import nullcontext
 
 import pytest
 
+import pipeline
 from pipeline.errors import OUT_OF_MEMORY
-from pipeline.store.receipts import Log
+from pipeline.store.receipts import Log, Receipt
 from tests.support.ledger import ROOT
 from tests.support.results import held, sweep
 
@@ -101,3 +103,49 @@ def test_a_writer_whose_receipt_another_command_abandons_reports_an_error(ledger
     assert (result.status, f"error: {file}: another command" in result.err) == (1, True)
     monkeypatch.setattr(Log, "append", append.__defaults__[0])
     assert (len(held(ledger, "run_digest")), ledger.ingest(file).added) == (2, 1)
+
+
+def test_a_write_that_has_reported_success_is_not_abandoned_by_a_slower_command(ledger, monkeypatch):
+    """With no locks, as on S3. The writer finishes just after a question has decided to undo its write."""
+    ledger.ingest(ledger.write("lab/a.csv", sweep(2)))
+    monkeypatch.setattr("pipeline.store.backends.disk.Disk.lock", lambda *_: nullcontext())
+    monkeypatch.setattr("pipeline.store.maintenance.survives", lambda *_: False)
+    has_decided, has_reported = threading.Event(), threading.Event()
+    question = threading.Thread(target=ledger.table)
+
+    def append(log, receipt, original=Log.append):
+        is_appended = original(log, receipt)
+        if not receipt.withdrawn:
+            question.start()
+            assert has_decided.wait(60)
+        return is_appended
+
+    def receipt(*fields, **named):
+        if threading.current_thread() is question:
+            has_decided.set()
+            has_reported.wait(60)
+        return Receipt(*fields, **named)
+
+    monkeypatch.setattr(Log, "append", append)
+    monkeypatch.setattr("pipeline.store.shard.Receipt", receipt)
+    summary = ledger.ingest(ledger.write("lab/b.csv", LARGE))
+    has_reported.set()
+    question.join()
+    assert (summary.added, len(ledger.table()), ledger.faults()) == (1, 3, [])
+
+
+def test_a_write_that_overlaps_an_erasure_fails_and_can_be_run_again(ledger, monkeypatch):
+    """With no locks, as on S3. The erasure deletes the writer's blob, which no receipt names yet."""
+    ledger.ingest(erased := ledger.write("old/a.csv", sweep(2)))
+    monkeypatch.setattr("pipeline.store.backends.disk.Disk.lock", lambda *_: nullcontext())
+    monkeypatch.setattr("pipeline.store.backends.disk.Disk.remote", True)
+
+    def append(log, receipt, original=Log.append):
+        monkeypatch.setattr(Log, "append", original)
+        pipeline.Ledger(ledger.store).remove(erased, erase=True)
+        return original(log, receipt)
+
+    monkeypatch.setattr(Log, "append", append)
+    result = ledger.cli("ingest", file := ledger.write("lab/b.csv", sweep(1, 5)))
+    assert (result.status, "Run this again" in result.err) == (1, True)
+    assert (ledger.ingest(file).errors, held(ledger, "latency_ns"), ledger.faults()) == ([], [(5000,)], [])
