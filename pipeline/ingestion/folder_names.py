@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import PurePath
 
 from pipeline.records.context import collection_name
+from pipeline.records.privacy import to_pass_on
 from pipeline.records.resource import NAME_LENGTH
 from pipeline.store.receipts import Input
 from pipeline.store.store import Store
@@ -18,19 +19,22 @@ def folder_of(origin: str) -> str:
 
 
 def short_name(folder: str) -> str:
-    return collection_name(PurePath(folder).name)
+    """The folder's own name. A home folder is called `home`, since its name is that of a user."""
+    return "home" if to_pass_on(folder) == "~" else collection_name(PurePath(folder).name)
 
 
 def name_folders(store: Store, folders: set[str], inputs: Iterable[Input | StoredInput]) -> dict[str, str]:
     """A folder keeps the name that its `inputs` have. The others claim one."""
+    if not folders:
+        return {}
     names: dict[str, str] = {}
     users: dict[str, set[str]] = defaultdict(set)  # folders by collection
     for each in (each for each in inputs if each.format):
         users[each.collection].add(folder := folder_of(each.origin))
-        by_default = "collection" not in each.settings and f"-{each.collection}".endswith(
-            f"-{short_name(folder)}"
-        )
-        if by_default and (each.copied_from is None or each.moved):
+        if folder not in folders or "collection" in each.settings or (each.copied_from and not each.moved):
+            continue
+        endings = (f"-{short_name(folder)}", f"-{collection_name(PurePath(folder).name)}")
+        if f"-{each.collection}".endswith(endings):
             names.setdefault(folder, each.collection)
 
     def claim(claimed: dict[str, str]) -> dict[str, str]:
@@ -55,7 +59,7 @@ def release_names(store: Store, emptied: set[str]) -> None:
 
 def _candidates(folder: str) -> Iterator[str]:
     """`level2`, `qwen-level2`, `runs-qwen-level2`, and at last the name after a hash of the path."""
-    parts = PurePath(folder).parts[1:]
+    parts = PurePath(to_pass_on(folder)).parts[1:]  # without the root or the home folder
     yield short_name(folder)
     longer = ("-".join(parts[-length:]) for length in range(2, len(parts) + 1))
     yield from (collection_name(name) for name in longer if len(name) <= NAME_LENGTH)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import msgspec
 
 from pipeline.errors import InputError, UsageError
 from pipeline.records.observation import BUILT_IN, LABEL_PREFIX, Labels, instant
+from pipeline.records.privacy import name_without_private
 from pipeline.records.resource import NAME_LENGTH, cut, token
 from pipeline.records.units import Rate, Unit
 
@@ -79,6 +81,11 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         }
         return cls(**others, columns=columns, labels=labels, facts=facts)
 
+    @property
+    def is_public(self) -> bool:
+        """Whether the input was fetched from a public repository, and is no local file."""
+        return "repository" in self.facts
+
     def facts_as(self, shape: type[Shape]) -> Shape:
         """The facts that `shape`, a struct, has fields for."""
         return msgspec.convert(self.facts, shape)
@@ -105,8 +112,14 @@ def precision_name(text: str) -> str:
 
 
 def collection_name(text: str) -> str:
-    """A collection is the first part of its runs' external ids, so it holds no slash."""
-    return cut(re.sub(r"[/\x00-\x1f\x7f\ud800-\udfff]", "_", text.strip()), NAME_LENGTH) or "unnamed"
+    """`text` with no slash, since a collection is the first part of its runs' external ids.
+
+    Every export has the name, so private text in it is hidden. A hash then keeps two such names apart.
+    """
+    text = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", text.strip())
+    if (hidden := name_without_private(text)) != text:
+        text = f"{sha256(text.encode()).hexdigest()[:8]}-{hidden}"
+    return cut(text.replace("/", "_"), NAME_LENGTH) or "unnamed"
 
 
 def _unit(text: str) -> str:

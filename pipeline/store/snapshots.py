@@ -15,6 +15,7 @@ import orjson
 from pipeline.errors import LedgerError, StoreError, UsageError
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.observation import instant
+from pipeline.records.privacy import name_without_private
 from pipeline.store import checksums, croissant
 from pipeline.store.backends.objects import Objects, overlapped
 from pipeline.store.columns import TABLES
@@ -120,6 +121,13 @@ def take(store: Store, convert: Convert, survey: Survey, name: str, collections:
         raise StoreError(f"the store is incomplete, so no snapshot was made: {survey.gaps[0]}")
     if unknown := set(collections) - {each.collection for each in survey.inputs}:
         raise LedgerError(f"the store has no collection {min(unknown)!r}, so no snapshot was made.")
+    # An earlier release may have stored such a name. It decides the shard, so a snapshot cannot change it.
+    for private in collections or {each.collection for each in survey.inputs}:
+        if name_without_private(private) != private:
+            raise LedgerError(
+                f"the name of the collection {private!r} holds a credential, so no snapshot was made. "
+                "Choose the others with --collection, or ingest its files again with --set collection=NAME."
+            )
     with objects.lock(PREFIX):
         # With no locks, one of another name may be in the making.
         clear_unfinished(store, name if objects.remote else None)

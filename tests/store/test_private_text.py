@@ -10,7 +10,7 @@ import pipeline
 from pipeline.readers import readers
 from tests.support.ledger import Ledger
 from tests.support.planting import HOME, PASSWORD, SAMPLES, TOKEN, planted, traces
-from tests.support.results import baseline, held, read
+from tests.support.results import baseline, held, read, sweep
 
 PLANTS = int(os.environ.get("PLANTS", "12"))  # files of each format
 SEED = int(os.environ.get("SEED", "0"))
@@ -56,6 +56,17 @@ def test_a_new_run_has_no_private_text_in_its_digest_or_its_bundle(ledger):
     ((labels, branch, name),) = held(ledger, "labels", "branch", "problem")
     assert (labels, branch, name) == ({"source": "~/run.sh", "hf_token": "[hidden]"}, "[hidden]", "~/k.py")
     assert traces(ledger.store / "bundles") == traces(ledger.store / "tables/runs") == []
+
+
+def test_no_collection_is_named_after_a_home_folder_or_a_token(ledger):
+    for number, folder in enumerate([HOME[1:], "lab", f"{HOME[1:]}/lab"], 1):
+        ledger.ingest(ledger.write(f"{folder}/times.csv", sweep(1, number)))
+    assert ledger.ingest(ledger.write(f"{HOME[1:]}/cut.json", "{")).errors
+    for number, name in enumerate([f"{HOME}/run", "/home/link/run", TOKEN], 4):
+        ledger.ingest(ledger.write(f"set/{number}.csv", sweep(1, number)), collection=name)
+    collections = set(ledger.table()["collection"])
+    assert (len(collections), collections > {"home", "lab"}) == (6, True)
+    assert passed_on(ledger) == ""
 
 
 def test_the_store_itself_keeps_the_paths_that_remove_needs(ledger):
