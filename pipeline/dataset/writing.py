@@ -89,7 +89,7 @@ def write_dataset(
     if not objects.version(_STATE_KEY) and any(not key.startswith(".kledger/") for key in objects.keys("")):
         raise UsageError(f"{objects.location} is in use. Name a new or empty folder, or that of a dataset.")
     copies = sorted(originals(store))
-    public = sorted({each.collection for each in survey.inputs if "repository" in each.context.facts})
+    public = sorted({each.collection for each in survey.inputs if each.context.is_public})
     conditions = [~col("flags").list.contains(Flag.COPY.value), *selection_filters(wanted or {}, before)]
     conditions += [~col("run_digest").is_in(copies)] * bool(copies)
     owner = pl.when(col("collection").is_in(public)).then("collection").otherwise(pl.lit(LOCAL))

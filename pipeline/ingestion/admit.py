@@ -86,7 +86,7 @@ def identified(source: Input, collection: str, after: str | None = None) -> Inpu
         identity = [source.origin, source.digest, source.refusal.message]
     elif source.format == kernelbench_upstream.FORMAT:
         identity = [source.origin, source.digest, source.attachments, facts["changed"]]
-    elif "repository" in facts:
+    elif source.context.is_public:
         identity = [
             facts["repository"],
             source.digest,

@@ -6,7 +6,6 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
@@ -14,7 +13,7 @@ from pipeline.ingestion.history import InputHistory
 from pipeline.records.observation import LABEL_PREFIX
 from pipeline.settings import Options
 from pipeline.sources.checkout import CheckoutState
-from pipeline.sources.folder import FoundFile
+from pipeline.sources.folder import FoundFile, modified_at
 from pipeline.store.survey import StoredInput
 from pipeline.summary import Summary
 
@@ -95,7 +94,7 @@ def _is_of_another_commit(path: Path, history: InputHistory, occasion: tuple[str
         return False
     last = versions[-1]
     was = last.settings.get("commit"), last.settings.get(LABEL_PREFIX + CHECKOUT_LABEL)
-    is_untouched = last.modified_at == datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    is_untouched = last.modified_at == modified_at(path)
     return is_untouched and was not in (occasion, (None, None)) and not (was[1] and occasion[0])
 
 

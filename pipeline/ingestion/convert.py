@@ -156,7 +156,7 @@ class ParsedInput(Converted):
         samples = int(entries["each"].list.len().sum()) if entries["each"].count() else 0
         self.sizes.append(size_of(len(entries) - rejects, rejects + samples))
         self.identities.append(identities)
-        most = _SLICES_HELD_OF_A_PUBLIC_FILE if "repository" in self.input.context.facts else _SLICES_HELD
+        most = _SLICES_HELD_OF_A_PUBLIC_FILE if self.input.context.is_public else _SLICES_HELD
         self.parts.append(entries if len(self.parts) < most else self.spool.write(entries))
 
 
@@ -342,9 +342,7 @@ def _identified(
         )
 
     identified = identify(entries, counts, list(map(context_of, readings))).with_columns(_number_of_key())
-    identified = _without_private(
-        identified, ["repository" not in each.input.context.facts for each in readings]
-    )
+    identified = _without_private(identified, [not each.input.context.is_public for each in readings])
     described = identified.drop("subject", "is_dated").hstack(describe(_as_runs(identified)))
     return described, identified.select(
         "key",

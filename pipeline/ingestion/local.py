@@ -2,11 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import compress
+from operator import not_
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from pipeline.ingestion.history import InputHistory, PathRecord
 from pipeline.ingestion.local_file import LocalFile, Precedents, Upstream
 from pipeline.ingestion.reconcile import ASKED, Change, Decision, reconcile, withdrawals
 from pipeline.ingestion.saved_twice import fold_parts
+from pipeline.readers.parsing.encoding import suffix_of
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.observation import Reject
 from pipeline.records.resource import storable
@@ -32,6 +35,7 @@ from pipeline.sources.folder import (
     is_archive,
     looks_like_data,
     may_hold_results,
+    modified_at,
     read_file,
     total_size_reaches,
 )
@@ -46,7 +50,10 @@ from pipeline.workers import Workers, default_workers
 
 _FILES_A_TASK = 32
 _PARALLEL_FROM_BYTES = 16 * 2**20  # below this, starting worker processes costs more than it saves
+_PARALLEL_FROM_FILES = 10_000  # the same, for files that look unchanged
 _STORE_FOLDERS = ("raw", "tables", "index", "bundles", "snapshots", "cache", "dataset")
+
+_FileRecord = tuple[FoundFile | InMemory, PathRecord]
 
 
 def files_at(paths: Sequence[Path], store: str) -> list[FoundFile]:
@@ -65,10 +72,9 @@ def ingest_files(
     survey = _mended(store, files, workers)
     history = InputHistory(survey.inputs, {} if options.restore else survey.removed)
     records = [(file, history.of(file if isinstance(file, InMemory) else file.path)) for file in files]
-    tasks = [records[start : start + _FILES_A_TASK] for start in range(0, len(records), _FILES_A_TASK)]
     precedents = Precedents(survey.inputs, with_inherited=not options.replace)
     deciding = partial(_decide_all, store, options, Upstream.among(survey.inputs), precedents)
-    plans = workers.map_groups("Reading", deciding, tasks, _refused_for_memory, near=True)
+    plans = _decided(deciding, records, options, workers)
     parts = fold_parts(store, plans, survey.inputs)
     _name_collections(store, plans, survey)
 
@@ -120,12 +126,43 @@ def known_outcomes(store: Store, inputs: Sequence[StoredInput]) -> dict[str, Out
     }
 
 
+def _decided(
+    deciding: Callable[[Sequence[_FileRecord]], list[Decision]],
+    records: Sequence[_FileRecord],
+    options: Options,
+    workers: Workers,
+) -> list[Decision]:
+    """A decision for each file, in order. Files that look unchanged are not worth starting workers for."""
+
+    def decided_by(by: Workers, some: Sequence[_FileRecord]) -> Iterator[Decision]:
+        tasks = [some[start : start + _FILES_A_TASK] for start in range(0, len(some), _FILES_A_TASK)]
+        return iter(by.map_groups("Reading", deciding, tasks, _refused_for_memory, near=True))
+
+    are_few = len(records) < _PARALLEL_FROM_FILES
+    quick = [are_few and _is_quick(file, record, options) for file, record in records]
+    here = decided_by(Workers(), list(compress(records, quick)))
+    apart = decided_by(workers, list(compress(records, map(not_, quick))))
+    return [next(here if is_quick else apart) for is_quick in quick]
+
+
+def _is_quick(file: FoundFile | InMemory, record: PathRecord, options: Options) -> bool:
+    """Whether the file will be skipped, or probably be known. Its bytes are compared all the same."""
+    if isinstance(file, InMemory) or options.replace:
+        return False
+    if not record.versions:
+        return not file.named and not may_hold_results(file.path.name, suffix_of(file.path.name))
+    with suppress(OSError):
+        last = record.versions[-1]
+        return last.modified_at == modified_at(file.path) and options.given.items() <= last.options.items()
+    return False
+
+
 def _decide_all(
     store: Store,
     options: Options,
     upstream: Upstream,
     precedents: Precedents,
-    files: Sequence[tuple[FoundFile | InMemory, PathRecord]],
+    files: Sequence[_FileRecord],
 ) -> list[Decision]:
     return [
         _decide(
@@ -156,16 +193,22 @@ def _decide(store: Store, file: LocalFile, record: PathRecord, replace: bool) ->
         damaged = error.reason in ("binary", "empty", "too_large", "truncated", "not_a_file")
         no_result = error.reason == UNRECOGNISED or (damaged and file.suffix not in DATA_SUFFIXES)
         if file.named or not no_result:
-            return Decision(record.origin, [Change(refuse(source, error))])
+            return _refused(source, error)
         if looks_like_data(file.path.name, file.suffix, source.data):
             skipped.unread, skipped.digest = str(error), source.digest
         return skipped
 
 
-def _refused_for_memory(file: tuple[FoundFile | InMemory, PathRecord]) -> Decision:
+def _refused_for_memory(file: _FileRecord) -> Decision:
     path, record = file[0].path, file[1]
-    source = SourceFile(record.origin, storable(path.name), path.parent.name)
-    return Decision(record.origin, [Change(refuse(source, InputError(OUT_OF_MEMORY, "out_of_memory")))])
+    return _refused(
+        SourceFile(record.origin, storable(path.name)), InputError(OUT_OF_MEMORY, "out_of_memory")
+    )
+
+
+def _refused(source: SourceFile, error: InputError) -> Decision:
+    source.collection = source.collection or short_name(folder_of(source.origin))
+    return Decision(source.origin, [Change(refuse(source, error))])
 
 
 def _mended(store: Store, files: Sequence[FoundFile | InMemory], workers: Workers) -> Survey:

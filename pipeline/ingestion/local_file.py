@@ -1,9 +1,9 @@
 """A file on this machine, and what bears on reading it: settings, nearby files and earlier mappings."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -25,13 +25,14 @@ from pipeline.sources.folder import (
     DATA_SUFFIXES,
     FoundFile,
     files_in,
-    module_folders,
+    given_module_folders,
+    modified_at,
     modules_in,
     read_file,
     read_neighbour,
     written_at,
 )
-from pipeline.sources.kernelbench import TIMING_FOLDER
+from pipeline.sources.kernelbench import PROBLEM_FOLDER, TIMING_FOLDER
 from pipeline.sources.source_file import InMemory, SourceFile
 from pipeline.store.receipts import Input
 from pipeline.store.store import Store
@@ -104,7 +105,11 @@ class FolderSurroundings:
         return read_neighbour(self._folder / path)
 
     def problems(self, level: str) -> Problems:
-        for folder in module_folders(self._folder, self._problems, level):
+        if self._problems:
+            folders = given_module_folders(Path(self._problems), level)
+        else:
+            folders = [each / level for each in _checkouts_around(self._folder, self._store)]
+        for folder in folders:
             if modules := _modules_in(folder, self._store):
                 return Problems(modules, assumed=False)
         pinned = _pinned_modules(self._store, self._upstream.newest) if self._upstream.newest else {}
@@ -130,6 +135,13 @@ def _modules_in(folder: Path, store: Store) -> Mapping[str, bytes]:
     return modules_in(folder)
 
 
+@lru_cache(maxsize=256)
+def _checkouts_around(folder: Path, store: Store) -> list[Path]:
+    """The `KernelBench` folders in this folder and in those above it, nearest first."""
+    above = [] if folder.parent == folder else _checkouts_around(folder.parent, store)
+    return [own, *above] if os.path.isdir(own := folder / PROBLEM_FOLDER) else above  # noqa: PTH112 (Path's raises)
+
+
 @cached(LRUCache(2), key=lambda store, stored: (store, stored.id))
 def _pinned_modules(store: Store, stored: StoredInput) -> Mapping[str, bytes]:
     with suppress(RawFileError):
@@ -152,7 +164,7 @@ class LocalFile:
         self._in_memory = found if isinstance(found, InMemory) else None
         self.path, self.named = found.path, isinstance(found, InMemory) or found.named
         self.suffix = suffix_of(self.path.name)
-        self.source = SourceFile(origin, storable(self.path.name), self.path.parent.name)
+        self.source = SourceFile(origin, storable(self.path.name))
         self.from_toml: Mapping[str, str] = {}
 
     def load(self) -> None:
@@ -164,7 +176,7 @@ class LocalFile:
             self.source.collection = held.settings.get("collection", held.origin)
         else:
             self.source.data = read_file(self.path)
-            self.modified_at = datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
+            self.modified_at = modified_at(self.path)
         self.size = len(self.source.data)
 
     @cached_property

@@ -87,6 +87,8 @@ def fold_parts(
 
     Gives, by each part's origin, that of its whole and the number of its results.
     """
+    if not any(change.input.format == kernelbench_eval.FORMAT for plan in plans for change in plan.changes):
+        return {}
     leaving = {each.id for plan in plans for change in plan.changes for each in change.replaces}
     files = [
         *(_Evaluation(store, plan.changes[0].input, plan) for plan in plans if len(plan.changes) == 1),

@@ -14,7 +14,6 @@ from hashlib import sha256
 from pathlib import Path
 
 import msgspec
-import platformdirs
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
@@ -44,6 +43,8 @@ class _Range(Struct):
 def root_of(store: Store) -> Path:
     """A bucket cannot be appended to, so its spools are on the machine that records."""
     if store.objects.remote:
+        import platformdirs
+
         name = sha256(store.location.encode()).hexdigest()[:16]
         return platformdirs.user_state_path("kledger") / "spools" / name
     return Path(store.location, ".kledger", "spools")

@@ -65,7 +65,7 @@ class RowKeeper:
     def kept_if_read_differently(self, stored: StoredInput) -> Input:
         """Raises RawFileError. A public source is left to its next run, which reads it again."""
         source, reader = self._source_of(stored), readers().get(stored.format or "")
-        if not reader or source.kept_rows or "repository" in source.context.facts:
+        if not reader or source.kept_rows or source.context.is_public:
             return source
         if (
             stored.reader_version == reader.VERSION
@@ -152,7 +152,7 @@ def _with_private_text(store: Store, inputs: Sequence[StoredInput]) -> set[str]:
     def are_private(manifests: pl.Series) -> pl.Series:
         return column_without_private(manifests, is_json=True) != manifests
 
-    built = [i for i in inputs if "repository" not in i.context.facts and i.format != kernelindex.FORMAT]
+    built = [i for i in inputs if not i.context.is_public and i.format != kernelindex.FORMAT]
     ids: set[str] = set()
     for part in {part for each in built for part in each.parts}:
         with suppress(StoreError):  # its rows are damaged, so there is nothing to keep

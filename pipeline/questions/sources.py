@@ -177,7 +177,7 @@ class StoreSource(Source):
 
     @cached_property
     def public(self) -> set[str]:
-        return {each.collection for each in self.inputs if "repository" in each.context.facts}
+        return {each.collection for each in self.inputs if each.context.is_public}
 
     @cached_property
     def kinds(self) -> set[tuple[str, str | None]]:

@@ -103,9 +103,13 @@ def read_file(path: Path) -> bytes:
         raise InputError(f"it cannot be read: {error.strerror}.") from None
 
 
+def modified_at(path: Path) -> datetime:
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC)
+
+
 def written_at(path: Path, data: bytes) -> datetime:
     """The date of the commit that wrote this content, else the file's modification time."""
-    return _committed_at(path, data) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return _committed_at(path, data) or modified_at(path)
 
 
 def _committed_at(path: Path, data: bytes) -> datetime | None:
@@ -138,16 +142,13 @@ def read_neighbour(path: Path) -> bytes | None:
         return None
 
 
-def module_folders(start: Path, problems: str | None, level: str) -> list[Path]:
-    """Where a level's modules may be: in `problems` if that is given, else in a checkout around `start`."""
-    if not problems:
-        return [above / "KernelBench" / level for above in (start, *start.parents)]
-    given = Path(problems)
-    # A folder of modules is this level's, unless its name says that it is another's.
-    itself = [given] if given.name == level or not given.name.startswith("level") else []
-    return [given / "KernelBench" / level, given / level, *itself]
-
-
 def modules_in(folder: Path) -> dict[str, bytes]:
     names = [name for name in files_in(folder) if re.fullmatch(r"\d.*\.py", name) and name.isprintable()]
     return {name: data for name in names if (data := read_neighbour(folder / name)) is not None}
+
+
+def given_module_folders(problems: Path, level: str) -> list[Path]:
+    """Where a level's modules may be in the folder that `--problems` names."""
+    # A folder of modules is this level's, unless its name says that it is another's.
+    itself = [problems] if problems.name == level or not problems.name.startswith("level") else []
+    return [problems / "KernelBench" / level, problems / level, *itself]

@@ -16,7 +16,7 @@ class SourceFile:
 
     origin: str  # its path, or its repository, commit and path
     name: str
-    collection: str  # unless the settings or the reader say otherwise
+    collection: str = ""  # unless the settings or the reader name one. Empty for its folder's
     data: bytes | None = field(default=None, repr=False)  # None if it could not be had
     format: str | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)

@@ -106,8 +106,9 @@ class Blobs:
                 new[gain_key] = gain
             elif not old or old.data != data:
                 new[blob_key(digest)] = data
-        self._objects.put(new)
-        self._objects.delete(stale)
+        if new:
+            self._objects.put(new)
+            self._objects.delete(stale)
 
     def _gain(self, earlier: str, data: bytes) -> bytes | None:
         with suppress(RawFileError):

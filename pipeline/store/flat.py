@@ -95,13 +95,13 @@ def _workloads(resources: pa.Table, find_operations: FindOperations) -> pa.Table
 @cache
 def gpus() -> pa.Table:
     def row(name: str, gpu: hardware.Hardware) -> tuple[Any, ...]:
-        rates = sorted(peaks(gpu).items())
+        rates = dict(sorted(peaks(gpu).items()))
         return (
             *(name, gpu.vendor, gpu.product, gpu.form_factor, gpu.architecture),
             *(gpu.memory_bandwidth, gpu.l2_bytes),
-            [(precision, float(peak.tflops)) for precision, peak in rates],
-            [(precision, peak.source) for precision, peak in rates],
-            *(peak.tflops if (peak := peaks(gpu).get(each)) else None for each in ARITHMETICS),
+            [(precision, float(peak.tflops)) for precision, peak in rates.items()],
+            [(precision, peak.source) for precision, peak in rates.items()],
+            *(peak.tflops if (peak := rates.get(each)) else None for each in ARITHMETICS),
         )
 
     return GPUS.from_rows([row(name, gpu) for name, gpu in listed().items()])

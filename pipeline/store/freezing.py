@@ -116,7 +116,7 @@ class _Copy:
             not len(self._chosen(pa.table({"collection": [name]}))) for name in {i.collection for i in inputs}
         )
         # What came from a public source is not searched, as it may be millions of runs.
-        local = {part for each in inputs if "repository" not in each.context.facts for part in each.parts}
+        local = {part for each in inputs if not each.context.is_public for part in each.parts}
         states = {part: state for part, state in survey.segments.items() if part.shard == shard}
         used = []
         for part in states:

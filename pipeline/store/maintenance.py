@@ -8,7 +8,7 @@ from functools import partial
 from pipeline.errors import OUT_OF_MEMORY, RawFileError, StoreError
 from pipeline.records.canonical import digest_bytes
 from pipeline.records.context import Context
-from pipeline.store import bundles, erasure, withdrawals
+from pipeline.store import bundles, withdrawals
 from pipeline.store.columns import INDEX, INPUTS, SEGMENT_TABLES, SHARD_TABLES
 from pipeline.store.parquet import Part
 from pipeline.store.receipts import Input, Log, Refusal, shard_of
@@ -37,6 +37,8 @@ def recover(
 
 
 def erase(store: Store, convert: Convert, workers: Workers, ids: Collection[str]) -> None:
+    from pipeline.store import erasure  # few commands need it, or the snapshots that it imports
+
     erasure.erase(store, ids, partial(_recover, store, convert, workers, True, True))
 
 

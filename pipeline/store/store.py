@@ -17,7 +17,6 @@ from pipeline.records.resource import ResourceText
 from pipeline.store import blobs, bundles, parquet, receipts
 from pipeline.store.arrays import among, prefixes_of
 from pipeline.store.backends import open_objects
-from pipeline.store.backends.dry_run import Overlay
 from pipeline.store.backends.objects import Conflict, Objects, for_each
 from pipeline.store.columns import (
     INDEX,
@@ -120,6 +119,8 @@ class Store:
     @contextmanager
     def for_dry_run(cls, location: Location) -> Iterator[Self]:
         """The store, or an empty one, with every write sent to a temporary folder."""
+        from pipeline.store.backends.dry_run import Overlay
+
         with TemporaryDirectory(prefix="kledger-") as folder:
             store = cls(objects=Overlay(open_objects(locate(location)), open_objects(folder)))
             store.exists()

@@ -39,9 +39,7 @@ def listed(
     staying = np.sort(np.concatenate(digests)[np.unique(np.concatenate(keys), return_index=True)[1]])
     by_origin = {origin: each.id for each in arriving for origin in (each.copied_from, each.origin)}
     # A fetched file's origin names its commit.
-    by_name = {
-        (each.collection, each.name): each.id for each in arriving if "repository" in each.context.facts
-    }
+    by_name = {(each.collection, each.name): each.id for each in arriving if each.context.is_public}
 
     def successor(row: Mapping[str, Any]) -> str | None:
         return by_origin.get(row["origin"]) or by_name.get((row["collection"], row["name"]))

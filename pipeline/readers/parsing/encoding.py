@@ -70,7 +70,10 @@ def unpacked_limit(packed_bytes: int) -> int:
 def detect(data: bytes) -> str | None:
     """The codec. None if the data is not text in any encoding that is read."""
     # A log's colour codes and progress bars look like a wrong encoding, so no amount of them rules one out.
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # It then need not measure much of the text, which would take ten times as long as decoding all of it.
+    matches = from_bytes(
+        data, steps=1, chunk_size=64, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
     for name in sorted((match.encoding for match in matches), key=_ENCODINGS.index):
         start = opened(data, codec := _CODECS.get(name, name)).read(1024)
         if not _CONTROL.search(start) and _ASCII.search(start):

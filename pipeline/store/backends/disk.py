@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,13 @@ class Disk:
         self.location = str(self._root)
 
     def get(self, key: str) -> Stored | None:
-        with self._reporting("read"), suppress(FileNotFoundError), (self._root / key).open("rb") as file:
+        with self._reporting("read"), suppress(FileNotFoundError), FileIO(self.address(key)) as file:
             return Stored(file.read(), _version(os.fstat(file.fileno())))
         return None
 
     def version(self, key: str) -> str | None:
         with self._reporting("read"), suppress(FileNotFoundError):
-            return _version((self._root / key).stat())
+            return _version(os.stat(self.address(key)))  # noqa: PTH116 (a Path costs more than the call)
         return None
 
     def keys(self, prefix: str) -> list[str]:
@@ -110,7 +111,7 @@ class Disk:
         return (self._root / key).open("rb")
 
     def address(self, key: str) -> str:
-        return str(self._root / key)
+        return f"{self.location}/{key}"
 
     def polars_options(self) -> dict[str, Any]:
         return {}
