@@ -21,6 +21,7 @@ LEAST_LAUNCH_NS = 100
 # How many times as fast as memory the L2 cache may be read.
 L2_SPEEDUP = 6
 
+_TEN_CALLS = "ten_calls"  # the scope of a time that its collector did not divide by the length of its loop
 _UNKNOWN_L2_BYTES = 2**29  # more than any GPU has
 _SLACK = 0.99  # vendors round bandwidths, and sources round times
 _NARROWEST_CAST_BITS = 16  # KernelBench casts inputs to fp32, fp16 or bf16
@@ -69,7 +70,10 @@ def _of_gpu(name: str | None, activation: str | None, weight: str | None, kv: st
 
 @cache
 def _figures() -> list[pl.Expr]:
-    flops, time, moved = col(f"{WORK}flops"), col("latency_ns").replace(0, None), col(f"{WORK}memory_bytes")
+    flops, moved = col(f"{WORK}flops"), col(f"{WORK}memory_bytes")
+    # A rate needs some work, and a time that covers that work once.
+    has_rate = ~col("is_empty").fill_null(False) & col("scope").ne_missing(_TEN_CALLS)
+    time = pl.when(has_rate).then(col("latency_ns").replace(0, None))
     size, l2 = col("read") + col("written"), col("l2")
     cached = (
         pl.when(col("cache") == "cold")

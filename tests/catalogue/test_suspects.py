@@ -1,11 +1,14 @@
 """Impossible times are flagged, and honest ones are not."""
 
+import io
+
 import polars as pl
 import pytest
 
+from pipeline.sources.catalogs import CATALOGS
 from tests.support.ledger import ROOT
-from tests.support.public_gemms import add_public_gemms
-from tests.support.repository import H100
+from tests.support.public_gemms import add_public_gemms, follow
+from tests.support.repository import H100, RepositoryBuilder
 from tests.support.shared_files import shared
 
 ATTENTION = "batch,seq_len,num_heads,num_kv_heads,head_dim,causal"
@@ -94,3 +97,32 @@ def test_of_a_users_kernels_each_has_a_share_of_the_roofline_and_only_the_bugs_a
         runs["suspect"].to_list()
         == runs.select(pl.col("implementation").str.ends_with("_bug")).to_series().to_list()
     )
+
+
+def test_work_of_size_zero_has_no_rate(ledger):
+    flags_of(ledger, "gemm", "m,n,k", ["0,64,64,3", "1,64,64,3"])
+    rates = ledger.table().select("tflops", "gb_per_s", "share_of_roofline")
+    assert [row.count(None) for row in rates.rows()] == [3, 0]
+    (row,) = ledger.cli("best", "gemm", "--where", "m=0", "--json").json["rows"]
+    assert [row[name] for name in (*rates.columns, "share_of_peak")] == [None] * 4
+
+
+def test_an_mi250x_is_held_to_the_one_die_that_runs_a_kernel(ledger):
+    rows = "op,gpu,dtype,m,n,k,mean_ms\ngemm,AMD Instinct MI250X,bf16,8192,8192,8192,6.38\n"
+    ledger.ingest(ledger.write("lab/a.csv", rows), bundles=False)
+    assert ledger.table().select("tflops", "share_of_roofline").row(0) == pytest.approx((172, 0.9))
+
+
+def test_a_time_of_ten_calls_has_no_rate(ledger):
+    sizes = {"num_tokens": 64, "hidden_size": 4096, "inter_size": 4096, "topk": 2, "num_experts": 8}
+    row = sizes | {"moe_tp_size": 1, "moe_ep_size": 1, "distribution": "balanced", "moe_dtype": "bfloat16"}
+    row |= {"framework": "SGLang", "device": H100, "op_name": "moe", "kernel_source": "fused", "latency": 3.0}
+    files = {}
+    for version in ("0.5.6.post2", "0.5.9"):
+        pl.DataFrame([row | {"version": version}]).write_parquet(file := io.BytesIO())
+        path = f"{CATALOGS['aiconfigurator'].path}/h100_sxm/moe/sglang/{version}/moe_perf.parquet"
+        files[path] = file.getvalue()
+    (repo := RepositoryBuilder(ledger.folder / "aiconfigurator")).commit(files)
+    follow(ledger, repo)
+    runs = ledger.table().sort("framework_version").select(pl.col("scope") == "ten_calls", "tflops")
+    assert [(bool(is_ten), rate is None) for is_ten, rate in runs.rows()] == [(True, True), (False, False)]

@@ -24,7 +24,8 @@ def read(source: Source, runs: pl.LazyFrame, *more: pl.Expr, by_shape: bool = Fa
 
     `by_shape`, a KernelBench problem that is a plain GEMM is taken for that.
     """
-    tflops = pl.coalesce(of_work("flops") / col("latency_ns") / 1e3, "tflops")  # which is stored rounded
+    unrounded = of_work("flops") / col("latency_ns") / 1e3  # the stored rate has three digits
+    tflops = pl.when(col("tflops").is_not_null()).then(pl.coalesce(unrounded, "tflops"))
     own = (
         tflops.alias("tflops"),
         *RATES[1:],
