@@ -17,7 +17,7 @@ from pipeline.questions.noise import RECENT_POINTS, expectations
 from pipeline.questions.rules import Rules, fits, names_in
 from pipeline.questions.runs import MTIME_ORDER_TOLERANCE, Statistic, with_labels
 from pipeline.questions.selection import is_same_commit, refuse_previous, resolve
-from pipeline.questions.series import Measured, Series, Step, costs_of, cuts_of, steps_of
+from pipeline.questions.series import Measured, Series, Step, costs_of, cuts_of, steps_of, with_drifts_joined
 from pipeline.questions.sides import standing
 from pipeline.questions.sources import Source
 from pipeline.questions.steps import MIN_POINTS
@@ -31,7 +31,7 @@ CHANGE: dict[str, Any] = {
     **dict.fromkeys(("before", "after", "worse_percent"), pl.Float64),
     **dict.fromkeys(("points_before", "points_after", "shared_row"), pl.Int64),
     "suspicions": pl.List(pl.String),
-    "accepted": pl.Boolean,
+    **dict.fromkeys(("accepted", "is_drift"), pl.Boolean),
 }
 col = pl.col
 
@@ -132,6 +132,7 @@ def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> N
             "points_after": failures,
             "suspicions": [],
             "accepted": False,
+            "is_drift": False,
         }
         for good, bad, failures in breaks.select("row_good", "row", "len").rows()
     ]
@@ -139,8 +140,10 @@ def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> N
         timeline.select("subject", "point", "flags").filter(timeline["suspect"]),
         dict[Any, float](),
     )
-    for series, cuts in (each for each in ordered if each[1]):
-        steps = list(steps_of(series, cuts))
+    stepped = [(series, cuts) for series, cuts in ordered if cuts]
+    limits = rules.limits(timeline[pl.Series([series["rows"][-1] for series, _ in stepped], dtype=pl.UInt32)])
+    for (series, cuts), limit in zip(stepped, limits, strict=True):
+        steps = list(with_drifts_joined(list(steps_of(series, cuts)), limit))
         accepted = _accepted(series, steps, timeline, rules)
         rows += (
             _as_row(series, step, suspects) | {"accepted": step in accepted}
@@ -187,12 +190,13 @@ def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> N
 def _as_row(series: Series, step: Step, suspects: pl.DataFrame) -> dict[str, Any]:
     flags = set()
     if len(suspects):
-        around = series["point"][step.cut - step.points_before : step.cut + step.points_after]
+        around = series["point"][step.cut - step.points_before : step.last_cut + step.points_after]
         flags = set(suspects.filter(col("point").is_in(around), subject=series["subject"])["flags"].explode())
     return {
         **step._asdict(),
         **{name: series[name] for name in ("kind", "metric", "unit")},
-        **{"row_before": series["rows"][step.cut - 1], "row_after": series["rows"][step.cut]},
+        **{"row_before": series["rows"][step.cut - 1], "row_after": series["rows"][step.last_cut]},
+        "is_drift": step.last_cut > step.cut,
         "shared_row": series["occurrence"],
         "suspicions": [flag for flag in SUSPECT_FLAGS if flag in flags],
     }

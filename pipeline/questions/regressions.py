@@ -269,7 +269,12 @@ def _sheet(changes: pl.DataFrame, whole: bool) -> Sheet:
 
 
 def _cells(change: dict[str, Any]) -> list[Cell]:
-    notes = [*change["changes"], *change["suspicions"], *["accepted"] * change["accepted"]]
+    notes = [
+        *["gradual"] * change["is_drift"],
+        *change["changes"],
+        *change["suspicions"],
+        *["accepted"] * change["accepted"],
+    ]
     if change["verdict"] == BROKEN:
         verdict = f"{BROKEN} for {counted(change['points_after'], 'run')}"
         figures = [

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
+from math import prod
 from statistics import median
 from typing import Any, NamedTuple, Self
 
@@ -141,7 +142,8 @@ def cuts_of(series: Series) -> list[int] | None:
 class Step(NamedTuple):
     """A lasting change of a figure. `before` and `after` are the medians of the stretches around it."""
 
-    cut: int
+    cut: int  # the index of the first point after it
+    last_cut: int  # the same, unless it joins several small steps
     before: float
     after: float
     points_before: int
@@ -158,4 +160,19 @@ def steps_of(series: Series, cuts: list[int]) -> Iterator[Step]:
         before, after, latest = (1 / each if series["kind"] == Kind.RATE else each for each in levels)
         recovered = latest <= before + (after - before) / 4
         verdict = "improvement" if after <= before else "recovered" if recovered else "regression"
-        yield Step(cut, *levels[:2], cut - start, end - cut, (after / before - 1) * 100, verdict)
+        yield Step(cut, cut, *levels[:2], cut - start, end - cut, (after / before - 1) * 100, verdict)
+
+
+def with_drifts_joined(steps: list[Step], limit: float) -> Iterator[Step]:
+    """Joins consecutive regressions that are each within `limit` percent, if together they exceed it."""
+    for is_small, group in groupby(
+        steps, lambda step: step.verdict == "regression" and step.worse_percent <= limit
+    ):
+        own = list(group)
+        worse = (prod(1 + step.worse_percent / 100 for step in own) - 1) * 100
+        if is_small and worse > limit:
+            yield own[-1]._replace(
+                cut=own[0].cut, before=own[0].before, points_before=own[0].points_before, worse_percent=worse
+            )
+        else:
+            yield from own

@@ -87,3 +87,14 @@ def test_a_named_commit_has_the_commits_before_it_as_its_history(ledger):
     measured(ledger, "pr", {"scan": 1.0})
     [figure] = ledger.cli("compare", f"main@{commit(7)}", "pr", "--json").json["pairs"][0]["figures"]
     assert (figure["points"], figure["usual"]) == (7, pytest.approx(1_000_300))
+
+
+@pytest.mark.parametrize(("levels", "found"), [((1, 1.03, 1.06, 1.09), [9]), ((1, 1.022, 1.045), [])])
+def test_small_steps_fail_once_they_add_up_to_more_than_the_threshold(ledger, levels, found):
+    nights(ledger, [{"scan": ms + night % 2 / 1e4} for ms in levels for night in range(6)])
+    result = ledger.cli("regressions", "--fail-on-regression", "5", "--json")
+    failing = [step for step in result.json["steps"] if step["regression"]]
+    assert ([round(step["worse_percent"]) for step in failing], result.status) == (found, len(found))
+    assert [(step["last_good_commit"], step["first_bad_commit"]) for step in failing] == [
+        (commit(6), commit(19))
+    ] * len(found)
