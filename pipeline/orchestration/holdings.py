@@ -13,23 +13,17 @@ import polars as pl
 from pipeline.ingestion import public
 from pipeline.orchestration import metadata
 from pipeline.questions.retrying import read_again_if_overlapped
+from pipeline.questions.sources import is_sample
 from pipeline.readers import capture, kernelbench_upstream
-from pipeline.shipped import SAMPLES
 from pipeline.sources.catalogs import CATALOGS, Catalog
 from pipeline.store.columns import REJECTS, RUNS
 from pipeline.store.store import Store
 from pipeline.store.survey import StoredInput
 
-_SAMPLES = f"{SAMPLES.resolve()}/"
-
 
 def asset_name(*words: str) -> str:
     """Of a catalog, or of a catalog and one of its parts."""
     return "_".join(words).replace("-", "_")
-
-
-def _is_sample(stored: StoredInput) -> bool:
-    return stored.origin.startswith(_SAMPLES)
 
 
 def _is_in(catalog: Catalog, folder: str, stored: StoredInput) -> bool:
@@ -46,9 +40,9 @@ PARTS = [asset for asset, (_, folder) in FOLDERS.items() if folder]
 # By asset, whether an input is its own.
 SOURCES: Mapping[str, Callable[[StoredInput], bool]] = {
     "tables": lambda stored: stored.format == kernelbench_upstream.FORMAT,
-    "local_files": lambda stored: not stored.origin.startswith("github:") and not _is_sample(stored),
-    "gpu_benchmarks": lambda stored: stored.format == capture.FORMAT and not _is_sample(stored),
-    "h100_samples": _is_sample,
+    "local_files": lambda stored: not stored.origin.startswith("github:") and not is_sample(stored),
+    "gpu_benchmarks": lambda stored: stored.format == capture.FORMAT and not is_sample(stored),
+    "h100_samples": is_sample,
     **{asset: partial(_is_in, *place) for asset, place in FOLDERS.items()},
 }
 

@@ -30,6 +30,7 @@ class Question(NamedTuple):
     title: str
     name: str
     values: dict[str, Any] = {}  # noqa: RUF012
+    collection: str | None = None  # the one that it is about, if any
 
 
 class Section(NamedTuple):
@@ -53,7 +54,8 @@ def _view(source: Source, question: Question) -> View:
         outcome = QUESTIONS[question.name](OfSource(source), **question.values)
     except LedgerError as error:
         outcome = error
-    return view_of(question.title, question.name, question.values, outcome, _address)
+    title = question.title + " (sample data)" * (question.collection in source.samples)
+    return view_of(title, question.name, question.values, outcome, _address)
 
 
 def _address(link: Link) -> str | None:
@@ -145,6 +147,7 @@ def _scores(kernels: pl.DataFrame) -> Iterator[Question]:
             selector,
             "score",
             {"collection": selector, "baseline": collection if collection in own_baseline else None},
+            collection,
         )
 
 
@@ -164,7 +167,10 @@ def _compiled(source: Source) -> Iterator[Question]:
         .rows()
     ):
         yield Question(
-            f"{collection} · {mode}", "compare", {"a": f"{collection}/{EAGER}", "b": f"{collection}/{mode}"}
+            f"{collection} · {mode}",
+            "compare",
+            {"a": f"{collection}/{EAGER}", "b": f"{collection}/{mode}"},
+            collection,
         )
 
 
@@ -184,8 +190,8 @@ def _trends(source: Source) -> Iterator[Question]:
     for name, count in (
         longest.filter(col("times") > 1).sort("times", "collection", descending=True).collect().rows()
     ):
-        yield Question(f"Changes in {name}", "regressions", {"selector": name})
-        yield from [Question(f"History of {name}", "history", {"name": name})] * (count >= MIN_POINTS)
+        yield Question(f"Changes in {name}", "regressions", {"selector": name}, name)
+        yield from [Question(f"History of {name}", "history", {"name": name}, name)] * (count >= MIN_POINTS)
 
 
 def _versions(source: Source) -> Section:

@@ -16,6 +16,8 @@ from pipeline.errors import LedgerError, StoreError
 from pipeline.questions.retrying import read_again_if_overlapped
 from pipeline.records.json_columns import joined_unless_null, quoted
 from pipeline.records.observation import Flag
+from pipeline.records.privacy import to_pass_on
+from pipeline.shipped import SAMPLES
 from pipeline.store import snapshots
 from pipeline.store.columns import MEASUREMENTS, RUNS, WORK_FIELDS
 from pipeline.store.copies import originals
@@ -39,6 +41,14 @@ CENSUS = (
 _LARGE = 100_000  # runs of one collection
 # A server counts a large collection again only when that has changed.
 _COUNTED: LRUCache[object, pl.DataFrame] = LRUCache(64)
+
+# A snapshot hides home folders, so it spells the path in the second way.
+_SAMPLE_FOLDERS = (f"{SAMPLES.resolve()}/", to_pass_on(f"{SAMPLES.resolve()}/"))
+
+
+def is_sample(stored: StoredInput) -> bool:
+    """Whether it is one of the sample files that come with the package."""
+    return stored.origin.startswith(_SAMPLE_FOLDERS)
 
 
 class Source(ABC):
@@ -75,6 +85,14 @@ class Source(ABC):
     @abstractmethod
     def kinds(self) -> set[tuple[str, str | None]]:
         """Each table of the dataset that has runs, with each GPU that they are on."""
+
+    @cached_property
+    def samples(self) -> Counter[str]:
+        """The number of runs in each collection that came from the package's sample files."""
+        counts = Counter[str]()
+        for each in filter(is_sample, self.inputs):
+            counts[each.collection] += each.runs
+        return +counts
 
     def run(self, digest: str) -> pl.LazyFrame:
         """By its digest, of which a dataset holds only the start."""

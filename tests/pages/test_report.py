@@ -3,7 +3,9 @@ import re
 import pytest
 
 import pipeline
+from pipeline.shipped import SAMPLES
 from tests.support.ledger import Ledger
+from tests.support.measured import evaluation
 from tests.support.pages import text_of, views_in
 from tests.support.public_gemms import NEW, OLD
 
@@ -126,3 +128,17 @@ def test_an_empty_store_says_what_would_fill_each_section(ledger):
         )
         if each not in text
     ] == []
+
+
+def test_the_samples_are_labelled_and_other_runs_are_not(ledger):
+    ledger.ingest(SAMPLES / "captures/h100-triton.json", bundles=False)
+    runs = len(ledger.table())
+    evaluation(ledger, "mine", {1: 1.0}, model="mine")
+    page = pipeline.Ledger(ledger.store).report()
+    assert f"Sample data: {runs} runs in h100-triton came with" in view(page, "coverage").text
+    (models,) = re.findall(r"Sample data that came with Kernel Ledger: ([^<]*)", page)
+    assert "mine" not in models
+    assert [row[0] for row in view(page, "sources").tables[0]] == ["Kernel Ledger's samples", "Local files"]
+    titles = re.findall(r"<summary><b>(.*?)</b>", page)
+    assert {title.endswith("(sample data)") for title in titles if "h100-triton" in title} == {True}
+    assert "mine" in titles

@@ -35,6 +35,7 @@ class Coverage(Answer):
             first=col("first").min().dt.to_string("%F"),
             last=col("last").max().dt.to_string("%F"),
         ).row(0, named=True)
+        self._samples = dict(sorted(source.samples.items()))
         listed = census.filter(col("dataset_table") != OTHER).select(gpu, "runs", operation="dataset_table")
         others = (
             source.runs(tables=[OTHER])
@@ -77,7 +78,12 @@ class Coverage(Answer):
             return name if name in (KERNELBENCH, "unknown") else Link(name, "best", {"operation": name})
 
         by_gpu = self._levels.select(column="level", row="gpu", value="problems")
+        samples = (
+            f"Sample data: {counted(sum(self._samples.values()), 'run')} in {', '.join(self._samples)} "
+            "came with Kernel Ledger. Some of the samples fail or cheat on purpose."
+        )
         return [
+            [samples] * bool(self._samples),
             *_crossed(
                 self._operations.select(row="operation", column="gpu", value="runs"),
                 "Runs",
@@ -94,7 +100,11 @@ class Coverage(Answer):
         return self._operations
 
     def fields(self) -> dict[str, Any]:
-        return self._totals | {"operations": self._operations, "levels": self._levels}
+        return self._totals | {
+            "operations": self._operations,
+            "levels": self._levels,
+            "samples": self._samples,
+        }
 
 
 def _crossed(

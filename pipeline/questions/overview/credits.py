@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.questions.sources import DatasetSource, Source
+from pipeline.questions.sources import DatasetSource, Source, is_sample
 from pipeline.render.answer import Answer, Block, Cell, Sheet, count
 from pipeline.render.wording import counted
 
@@ -21,6 +21,7 @@ class Sources(Answer):
         for each in (each for each in source.inputs if not each.error):
             # A catalog that was read from a local file states its terms by collection.
             terms = {**each.context.facts.get("terms", {}).get(each.collection, {}), **each.context.facts}
+            terms |= {"repository": "Kernel Ledger's samples"} if is_sample(each) else {}
             rows.append((*map(terms.get, _TERMS), each.format, f"{each.origin} {each.digest}", each.runs))
         formats = col("format").drop_nulls().unique().sort().str.join(", ")
         groups = pl.DataFrame(rows, _INPUT, orient="row").group_by(_TERMS)
