@@ -9,7 +9,7 @@ import polars as pl
 
 from pipeline.catalogue import gpus
 from pipeline.questions import keys
-from pipeline.questions.runs import flags_among
+from pipeline.questions.runs import flags_among, has_flag
 from pipeline.questions.sides import Side
 from pipeline.records.frames import distinct
 from pipeline.records.observation import PROFILER_TIMER, Flag
@@ -32,6 +32,10 @@ _DOUBTFUL_FLAGS = {
 }
 _ASSUMPTIONS = (Flag.HARDWARE_ASSUMED, Flag.PROBLEM_ASSUMED, Flag.PRECISION_ASSUMED, Flag.TIMER_ASSUMED)
 _ONE_SITTING = timedelta(days=1)
+# A collection timed older problems if this many of its runs, and this share of them, are below the memory
+# floor of the versions assumed for them. One or two such runs are more likely kernels that skip their work.
+_OLDER_FROM_RUNS, _OLDER_FROM_SHARE = 3, 0.05
+_OLDER = "probably timed older, smaller problems"
 col = pl.col
 
 
@@ -78,6 +82,7 @@ class _Run(NamedTuple):
     in_level: bool
     is_catalogued: bool
     has_version: bool
+    seems_older: bool
 
 
 class _Relation(NamedTuple):
@@ -114,11 +119,12 @@ def judge(a: Side, b: Side, pairs: pl.DataFrame, *, across_gpus: bool) -> tuple[
 
 def _described(side: Side, rows: pl.Series) -> tuple[list[_Run], pl.Series]:
     runs = side.timeline.select(
-        *_Run._fields[:-4],
+        *_Run._fields[:-5],
         flags=flags_among([*_DOUBTFUL_FLAGS, *_ASSUMPTIONS]).list.join(" "),
         in_level=col("level").is_not_null(),
         is_catalogued=keys.is_catalogued(),
         has_version=col("problem_digest").is_not_null(),
+        seems_older=col("collection").is_in(list(_older_collections(side))) & has_flag(Flag.PROBLEM_ASSUMED),
     )
     kinds, places = distinct(runs, _Run._fields)
     return list(map(_Run._make, kinds.rows())), places.gather(rows)
@@ -183,6 +189,8 @@ def _problem(a: _Run, b: _Run, pair: _Relation, assumed: bool) -> Iterator[str]:
         yield "nothing says that the two kernels compute the same thing"
     elif a.has_version and b.has_version and not pair.same_version:
         yield _Conflict("the problem changed" + (" (one version is assumed)" if assumed else ""))
+    elif a.collection != b.collection and (older := next((run for run in (a, b) if run.seems_older), None)):
+        yield _Conflict(f"{older.collection} {_OLDER}")
     elif not a.in_level:
         if a.model and b.model and a.model != b.model:  # in a table, it may be the network that was timed
             yield f"the model differs ({a.model} against {b.model})"
@@ -246,6 +254,32 @@ def _must_agree(
             yield f"the {what} may differ ({a} against {b})"
     elif a != b:
         yield conflict(f"the {what} differs ({a} against {b})")
+
+
+def _older_collections(side: Side) -> dict[str, tuple[int, int]]:
+    """Collections that seem to have timed older problems: their runs below the floor, and in all."""
+    if not side.timeline["level"].count():
+        return {}
+    runs = side.runs("collection", "latency_ns", "flags")
+    counts = (
+        runs.filter(col("latency_ns") > 0, has_flag(Flag.PROBLEM_ASSUMED))
+        .group_by("collection")
+        .agg(has_flag(Flag.BELOW_MEMORY_FLOOR).sum(), pl.len())
+    )
+    return {
+        collection: (below, timed)
+        for collection, below, timed in counts.rows()
+        if below >= max(_OLDER_FROM_RUNS, _OLDER_FROM_SHARE * timed)
+    }
+
+
+def older_problem_advice(a: Side, b: Side) -> list[str]:
+    return [
+        f"{collection} {_OLDER}: {below:,} of its {timed:,} runs are below the memory floor of the versions "
+        "assumed for them, so its times are not compared with other collections'. Ingest its files again "
+        "with --problems DIR, the modules that were timed."
+        for collection, (below, timed) in sorted((_older_collections(a) | _older_collections(b)).items())
+    ]
 
 
 def software_changes(a: Mapping[str, Any], b: Mapping[str, Any], within: str = "") -> list[str]:

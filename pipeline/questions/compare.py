@@ -10,7 +10,7 @@ import polars as pl
 
 from pipeline.catalogue.flags import BELOW_LAUNCH_TIME, SUSPECT_FLAGS
 from pipeline.errors import UsageError
-from pipeline.questions.comparability import PERMANENT_DOUBTS
+from pipeline.questions.comparability import PERMANENT_DOUBTS, older_problem_advice
 from pipeline.questions.comparison import (
     BETWEEN,
     CANNOT_JUDGE,
@@ -27,7 +27,6 @@ from pipeline.questions.comparison import (
 )
 from pipeline.questions.figures import Kind
 from pipeline.questions.names import differing_parameters, names_of, near_names
-from pipeline.questions.older_problems import older_problem_advice
 from pipeline.questions.rules import Rules
 from pipeline.questions.runs import RUN_FIELDS, Statistic, as_json, in_reading_order, labels_of, natural_order
 from pipeline.questions.selection import value_of
@@ -493,8 +492,7 @@ class Compared(Answer):
 
     @cached_property
     def _advice(self) -> list[str]:
-        timed = self._pairs.filter(kind=Kind.TIME.value)
-        return older_problem_advice((self._of.a, timed["row_a"]), (self._of.b, timed["row_b"]))
+        return older_problem_advice(self._of.a, self._of.b)
 
     @property
     def _doubts(self) -> dict[str, int]:

@@ -11,8 +11,7 @@ import polars as pl
 
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions import keys
-from pipeline.questions.comparability import commonest
-from pipeline.questions.older_problems import older_problem_advice
+from pipeline.questions.comparability import commonest, older_problem_advice
 from pipeline.questions.pairs import Pairs, pair_up
 from pipeline.questions.scoring.problems import Over, problems_of, with_problem_sets
 from pipeline.questions.scoring.results import (
@@ -142,10 +141,11 @@ def rank_models(
             )
     if chosen.rank == "fast" and not any(row.speeds for row in ranking.rows):
         raise UsageError(f"--rank fast needs speeds, and no row has any: {ranking.rows[0].no_speed}.")
-    scored = results.filter("is_first").drop_nulls("ratio")
-    ranking.remarks[:0] = (
-        older_problem_advice((paired.a, scored["row_a"]), (paired.b, scored["row"])) if paired else []
-    )
+    if samples := sorted(
+        {row.model for row in ranking.rows if source.samples.keys() >= set(row.collections)}
+    ):
+        ranking.remarks.append(f"Sample data that came with Kernel Ledger: {', '.join(samples)}.")
+    ranking.remarks[:0] = older_problem_advice(paired.a, paired.b) if paired else []
     return ranking
 
 

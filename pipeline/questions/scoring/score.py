@@ -11,9 +11,8 @@ import polars as pl
 
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions import keys
-from pipeline.questions.comparability import PERMANENT_DOUBTS, commonest
+from pipeline.questions.comparability import PERMANENT_DOUBTS, commonest, older_problem_advice
 from pipeline.questions.names import names_of
-from pipeline.questions.older_problems import older_problem_advice
 from pipeline.questions.pairs import Pairs, is_lone_kernel, pair_up, require_one_model
 from pipeline.questions.runs import as_json, in_reading_order
 from pipeline.questions.scoring.problems import problems_of, with_problem_sets
@@ -74,8 +73,8 @@ class Score(Answer):
         kept = _worth_scoring(offered) if reference and not force else offered
         baselines = with_problem_sets(source, self._paired.a.runs()) if self._paired else None
         self.problems, self.denominator, inside = _denominator(with_firsts(kept), baselines, over)
-        if reference and not force:
-            _require_a_pair(inside.filter("is_first"), collection, reference.name)
+        if reference and self._paired and not force:
+            _require_a_pair(inside.filter("is_first"), self._paired, collection, reference.name)
         self._row = standings(inside, {0: self.problems}, {} if reference else {0: None}, THRESHOLDS)[0]
         self._firsts = in_reading_order(inside.filter("is_first"))
         self._left_out = list(_left_out(offered, kept, inside))
@@ -95,12 +94,7 @@ class Score(Answer):
 
     @cached_property
     def advice(self) -> list[str]:
-        scored = self._firsts.drop_nulls("ratio")
-        advice = (
-            older_problem_advice((self._paired.a, scored["row_a"]), (self._paired.b, scored["row"]))
-            if self._paired
-            else []
-        )
+        advice = older_problem_advice(self._paired.a, self._paired.b) if self._paired else []
         if self._shared_keys:
             what = "more samples of their problems" if self._row.repeats else "problems of their own"
             advice.append(
@@ -369,7 +363,7 @@ def _not_attempted(results: pl.DataFrame, baselines: pl.DataFrame) -> int:
     return int(lacking.select(pl.when("ran").then("count").otherwise(col("count").clip(1)).sum()).item())
 
 
-def _require_a_pair(firsts: pl.DataFrame, collection: str, baseline: str) -> None:
+def _require_a_pair(firsts: pl.DataFrame, paired: Pairs, collection: str, baseline: str) -> None:
     if (conflicts := misfits(firsts).get(0)) is None:
         return
     if not conflicts:
@@ -377,10 +371,11 @@ def _require_a_pair(firsts: pl.DataFrame, collection: str, baseline: str) -> Non
             f"{baseline} has no time for any problem of {collection}. Name another baseline, or none to "
             "score correctness alone."
         )
-    raise LedgerError(
-        f"{collection} cannot be scored against {baseline}: {commonest(conflicts)}. Use a baseline that was "
-        "measured the same way, leave out --baseline to score correctness alone, or pass --force."
+    remedy = " ".join(older_problem_advice(paired.a, paired.b)) or (
+        "Use a baseline that was measured the same way, leave out --baseline to score correctness alone, or "
+        "pass --force."
     )
+    raise LedgerError(f"{collection} cannot be scored against {baseline}: {commonest(conflicts)}. {remedy}")
 
 
 def _left_out(offered: pl.DataFrame, kept: pl.DataFrame, inside: pl.DataFrame) -> Iterator[str]:
