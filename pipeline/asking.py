@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     from pipeline.questions.history import History
     from pipeline.questions.overview.coverage import Coverage
     from pipeline.questions.overview.credits import Sources
-    from pipeline.questions.overview.listing import Explained, Runs
+    from pipeline.questions.overview.explain import Explained
+    from pipeline.questions.overview.listing import Runs
     from pipeline.questions.overview.quality import Quality
     from pipeline.questions.regressions import Regressions
+    from pipeline.questions.run_sources import RunSource
     from pipeline.questions.scoring.leaderboard import Leaderboard
     from pipeline.questions.scoring.score import Score
-    from pipeline.questions.sources import Source
     from pipeline.questions.tuning_gains import TuningGains
     from pipeline.render.answer import Answer
     from pipeline.sources.checkout import CheckoutState
@@ -50,7 +51,7 @@ Thresholds = Annotated[
 
 
 class Questions:
-    def _ask(self, question: Callable[["Source"], Asked]) -> Asked:
+    def _ask(self, question: Callable[["RunSource"], Asked]) -> Asked:
         raise NotImplementedError
 
     def _record(
@@ -97,7 +98,7 @@ class Questions:
             key: str(value).lower() if isinstance(value, bool) else str(value)
             for key, value in (where or {}).items()
         }
-        search = Search(operation, listed(gpu), sizes, precision, listed(implementation))
+        search = Search(operation, as_list(gpu), sizes, precision, as_list(implementation))
         return (
             self._ask(lambda source: Best(source, search, along))
             if of is None
@@ -127,11 +128,11 @@ class Questions:
         The newest measurements count. For earlier ones, add @previous, @COMMIT or @2026-03-05.
         """
         from pipeline.questions.compare import compare
-        from pipeline.questions.rules import Rules
+        from pipeline.questions.gate_rules import GateRules
 
-        rules = Rules.parse(fail_on_regression, fail_on_missing, allow_missing, thresholds)
+        rules = GateRules.parse(fail_on_regression, fail_on_missing, allow_missing, thresholds)
         return self._ask(
-            lambda source: compare(source, a, b, rules, statistic, listed(by), across_gpus=across_gpus)
+            lambda source: compare(source, a, b, rules, statistic, as_list(by), across_gpus=across_gpus)
         )
 
     @checked
@@ -159,11 +160,11 @@ class Questions:
         It is the one step that a CI job needs. It exits 0 only for a pass.
         """
         from pipeline.questions.gate import Gated
-        from pipeline.questions.rules import Rules
+        from pipeline.questions.gate_rules import GateRules
         from pipeline.sources.checkout import checkout_state
 
-        rules = Rules.parse(fail_on_regression, False, allow_missing, thresholds, Path(git))
-        place = checkout_state(os.fspath(git), rules.main, base, paths := listed(results))
+        rules = GateRules.parse(fail_on_regression, False, allow_missing, thresholds, Path(git))
+        place = checkout_state(os.fspath(git), rules.main, base, paths := as_list(results))
         recorded = self._record(paths, git, place, settings or {}, mapping)
         return self._ask(lambda source: Gated(source, recorded, rules, statistic))
 
@@ -179,12 +180,12 @@ class Questions:
         thresholds: Thresholds = None,
     ) -> "Regressions":
         """Find lasting changes and broken kernels."""
-        from pipeline.questions.changes_in_series import search
         from pipeline.questions.comparison import judged_statistic
+        from pipeline.questions.gate_rules import GateRules
+        from pipeline.questions.regression_search import search
         from pipeline.questions.regressions import Regressions
-        from pipeline.questions.rules import Rules
 
-        rules = Rules.parse(fail_on_regression, fail_on_missing, allow_missing, thresholds)
+        rules = GateRules.parse(fail_on_regression, fail_on_missing, allow_missing, thresholds)
         return self._ask(
             lambda source: Regressions(
                 search(source, selector, rules, judged_statistic(statistic, rules)), rules
@@ -248,9 +249,9 @@ class Questions:
     ) -> "Leaderboard":
         """Rank models on each KernelBench level, over one set of problems."""
         from pipeline.questions.scoring.leaderboard import Leaderboard
-        from pipeline.questions.scoring.ranking import Choices, rank_models
+        from pipeline.questions.scoring.ranking import RankingOptions, rank_models
 
-        chosen, names = Choices(by, over, rank, p, seed), listed(collections)
+        chosen, names = RankingOptions(by, over, rank, p, seed), as_list(collections)
         return self._ask(
             lambda source: Leaderboard(rank_models(source, names, baseline, mode, chosen), chosen)
         )
@@ -289,7 +290,7 @@ class Questions:
 
     def explain(self, run: Annotated[str, "Its digest or external id, or the start of one."]) -> "Explained":
         """Say all that is known of one run: its origin, method, flags and record."""
-        from pipeline.questions.overview.listing import Explained
+        from pipeline.questions.overview.explain import Explained
 
         return self._ask(lambda source: Explained(source, run))
 
@@ -309,7 +310,7 @@ class Questions:
 QUESTIONS = {name: method for name, method in vars(Questions).items() if not name.startswith("_")}
 
 
-def listed(names: StrPath | Iterable[StrPath] | None) -> list[str]:
+def as_list(names: StrPath | Iterable[StrPath] | None) -> list[str]:
     """One name stands for a list of one."""
     return (
         [os.fspath(names)] if isinstance(names, str | PathLike) else [os.fspath(name) for name in names or ()]

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline import migrations
-from pipeline.asking import Asked, Questions, StrPath, listed
+from pipeline.asking import Asked, Questions, StrPath, as_list
 from pipeline.dataset.folder import Dataset
 from pipeline.errors import StoreError, UsageError
 from pipeline.ingestion import spools
 from pipeline.python_values import Results
-from pipeline.questions.retrying import of_one_state
+from pipeline.questions.retrying import read_consistently
 from pipeline.store import maintenance, snapshots
 from pipeline.store.blobs import Content
 from pipeline.store.receipts import Input
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from pipeline.ingestion.checkout_results import Recorded
     from pipeline.ingestion.removal import Removal
-    from pipeline.questions.sources import Source
+    from pipeline.questions.run_sources import RunSource
     from pipeline.settings import Mappings, Options
     from pipeline.sources.checkout import CheckoutState
     from pipeline.sources.folder import FoundFile
@@ -97,7 +97,7 @@ class Ledger(Questions):
         from pipeline.ingestion.history import origin_of
         from pipeline.ingestion.local import files_at
 
-        named = list(map(Path, listed(paths)))
+        named = list(map(Path, as_list(paths)))
         missing = [path for path in named if not os.path.lexists(path)]
         errors = [Outcome(origin_of(path), error="there is no such file or folder.") for path in missing]
         return files_at([path for path in named if path not in missing], self.location), errors
@@ -157,7 +157,7 @@ class Ledger(Questions):
         """
         from pipeline.ingestion import removal
 
-        named, whole = listed(targets), listed(collections)
+        named, whole = as_list(targets), as_list(collections)
         if not named and not whole:
             raise UsageError("say what to remove: a path, an input's digest or --collection NAME.")
         if newest and whole:
@@ -192,7 +192,7 @@ class Ledger(Questions):
         """Freezes the tables, or only these collections, in `snapshots/NAME` of the store."""
         snapshots.check_name(name)
         store, survey = self._open_to_write()
-        return snapshots.take(store, convert, survey, name, listed(collections))
+        return snapshots.take(store, convert, survey, name, as_list(collections))
 
     def snapshots(self) -> list[Snapshot]:
         found, faults = snapshots.listed(Store.open(self.store))
@@ -249,24 +249,24 @@ class Ledger(Questions):
         frame: pl.DataFrame = run_query(self.readable(), sql, lambda result: result.pl())
         return frame
 
-    def source(self) -> Source:
-        from pipeline.questions.sources import DatasetSource, StoreSource
+    def source(self) -> RunSource:
+        from pipeline.questions.run_sources import DatasetSource, StoreSource
 
         dataset = Dataset.at(locate(self.store))
         return DatasetSource(dataset) if dataset else StoreSource(*self.open_whole())
 
-    def _ask(self, question: Callable[[Source], Asked]) -> Asked:
-        def answer(source: Source) -> Asked:
+    def _ask(self, question: Callable[[RunSource], Asked]) -> Asked:
+        def answer(source: RunSource) -> Asked:
             (found := question(source)).snapshot = source.snapshot
             return found
 
-        return of_one_state(self.source, answer)
+        return read_consistently(self.source, answer)
 
     def report(self) -> str:
         """One HTML page about the store, which works offline."""
         from pipeline.pages.report import render_report
 
-        return of_one_state(self.source, render_report)
+        return read_consistently(self.source, render_report)
 
     @property
     def location(self) -> str:

@@ -17,7 +17,7 @@ from pipeline import readers
 from pipeline.catalogue.flags import MEANINGS, SUSPECT_FLAGS
 from pipeline.catalogue.operations import dimensions, load, operations
 from pipeline.cli.main import build_app
-from pipeline.dataset.tables import tables
+from pipeline.dataset.tables import common_columns, tables
 from pipeline.gpu.commands import add_commands
 from pipeline.readers.plain_table.look_up import vocabulary
 from pipeline.shipped import SCHEMAS
@@ -207,12 +207,11 @@ def _bench_commands() -> Iterator[str]:
 
 
 def _dataset() -> Iterator[str]:
-    every = {column.name: column for table in tables().values() for column in table.columns}
-    common = [name for name in every if all(name in table.names for table in tables().values())]
+    common = {column.name for column in common_columns()}
     yield "# The dataset's columns"
     yield "Each table has one row per run. Unknown values are null, and times are UTC."
     yield "## In every table"
-    yield column_table(every[name] for name in common)
+    yield column_table(common_columns())
     own = {name: [c for c in table.columns if c.name not in common] for name, table in tables().items()}
     of_modules = [name for name, table in tables().items() if "aiconfigurator" in table.one_row_per]
     for name in (name for name in own if name not in of_modules):

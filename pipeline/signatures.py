@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args
 from pipeline.errors import UsageError
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 _FLAGS = {"settings": "--set"}
 
@@ -54,11 +54,11 @@ def arguments_of(question: Callable[..., object]) -> list[Argument]:
     return found
 
 
-def checked(question: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def checked(question: Callable[Arguments, T]) -> Callable[Arguments, T]:
     """Refuses a value that is not among an argument's choices."""
 
     @wraps(question)
-    def checking(*leading: Arguments.args, **named: Arguments.kwargs) -> Result:
+    def checking(*leading: Arguments.args, **named: Arguments.kwargs) -> T:
         for each in arguments_of(question):
             if each.choices and (value := named.get(each.name, each.default)) not in (
                 each.default,

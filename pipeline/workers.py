@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from pipeline.errors import LedgerError, UsageError
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+T = TypeVar("T")
 Progress = Callable[[str, int, int], None]  # what is being done, how many are finished, and of how many
 
 _OUT_OF_MEMORY = object()
@@ -36,8 +36,7 @@ class _Processes:
 
     def _started(self) -> Executor:
         # Arrow's threads do not survive a fork, so workers come from a server that has only imported it.
-        can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-        context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
+        context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(_PRELOADED)
         return ProcessPoolExecutor(self._count, context, _start_worker, (dict(os.environ),))
 
@@ -59,8 +58,8 @@ class Workers:
     progress: Progress | None = None
 
     def map(
-        self, label: str, work: Callable[..., Result], tasks: Sequence[tuple[Any, ...]], *, near: bool = False
-    ) -> list[Result]:
+        self, label: str, work: Callable[..., T], tasks: Sequence[tuple[Any, ...]], *, near: bool = False
+    ) -> list[T]:
         """With `near`, the work needs this machine's files."""
         results = self._results(label, work, tasks, near)
         if any(result is _OUT_OF_MEMORY for result in results):
@@ -70,19 +69,19 @@ class Workers:
     def map_groups(
         self,
         label: str,
-        work: Callable[[Sequence[Item]], list[Result]],
+        work: Callable[[Sequence[Item]], list[T]],
         groups: Sequence[Sequence[Item]],
-        failed: Callable[[Item], Result],
+        failed: Callable[[Item], T],
         *,
         near: bool = False,
         before_retry: Callable[[], object] = lambda: None,
-    ) -> list[Result]:
+    ) -> list[T]:
         """`work` gives a result for each item of a group. One that exhausts memory costs no other item.
 
         Such a group is tried again in halves, down to that item, whose result `failed` gives.
         """
 
-        def retried(group: Sequence[Item]) -> list[Result]:
+        def retried(group: Sequence[Item]) -> list[T]:
             before_retry()
             (result,) = self._results(label, work, [(group,)], near, apart=True)
             if result is not _OUT_OF_MEMORY:

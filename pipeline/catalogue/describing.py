@@ -24,7 +24,7 @@ _ALWAYS: dict[str, Any] = {
     **dict.fromkeys((f"{WORK}flops", "read", "written"), pl.Float64),
     "is_empty": pl.Boolean,
 }
-_FACTS: dict[str, Any] = {
+_MATCH_COLUMNS: dict[str, Any] = {
     "name": pl.String,
     "recipe": pl.UInt32,
     "is_copy": pl.Boolean,
@@ -40,8 +40,10 @@ def describe(runs: pl.DataFrame) -> pl.DataFrame:
     findings.
     """
     runs = runs.select(NEEDED)
-    facts, recipes = _facts(runs)
-    described = with_bounds(runs.hstack(_work(runs, facts["recipe"], recipes)).hstack(facts.drop("recipe")))
+    matches, recipes = _rule_matches(runs)
+    described = with_bounds(
+        runs.hstack(_work(runs, matches["recipe"], recipes)).hstack(matches.drop("recipe"))
+    )
     time, framework = (
         col("latency_ns"),
         by_row(runs.select("environment"), _framework, name=pl.String, of=pl.String),
@@ -76,11 +78,11 @@ def work_of(workloads: pl.DataFrame) -> pl.DataFrame:
     # This source's rules know the names that no general rule does.
     sources = by_value(
         workloads["problem"],
-        lambda name: None if rules.facts_of(None, name).recipe.operations else rules.AICONFIGURATOR,
+        lambda name: None if rules.match_rules(None, name).recipe.operations else rules.AICONFIGURATOR,
     )
     runs = workloads.with_columns(*details, source=sources)
-    facts, recipes = _facts(runs)
-    return _work(runs, facts["recipe"], recipes)
+    matches, recipes = _rule_matches(runs)
+    return _work(runs, matches["recipe"], recipes)
 
 
 def flags_where(conditions: dict[Flag, pl.Expr], *first: str) -> pl.Expr:
@@ -89,16 +91,16 @@ def flags_where(conditions: dict[Flag, pl.Expr], *first: str) -> pl.Expr:
     return pl.concat_str(*first, *holding, separator=" ", ignore_nulls=True)
 
 
-def _facts(runs: pl.DataFrame) -> tuple[pl.DataFrame, list[rules.Recipe]]:
+def _rule_matches(runs: pl.DataFrame) -> tuple[pl.DataFrame, list[rules.Recipe]]:
     recipes: dict[rules.Recipe, int] = {}
     has_details = col("source").is_in(rules.sources_with_details())
     contexts, places = distinct(
         runs.select("source", "problem", pl.when(has_details).then(col(rules.DETAILS))),
         ("source", "problem", *rules.DETAILS),
     )
-    found = (rules.facts_of(*context) for context in contexts.iter_rows())
+    found = (rules.match_rules(*context) for context in contexts.iter_rows())
     rows = [(f.name, recipes.setdefault(f.recipe, len(recipes)), f.is_copy, *f.method) for f in found]
-    return from_tuples(rows, _FACTS)[places], list(recipes)
+    return from_tuples(rows, _MATCH_COLUMNS)[places], list(recipes)
 
 
 def _work(runs: pl.DataFrame, numbers: pl.Series, recipes: list[rules.Recipe]) -> pl.DataFrame:

@@ -47,7 +47,7 @@ class Recipe(NamedTuple):
     module: str | None = None
 
 
-class Facts(NamedTuple):
+class RuleMatch(NamedTuple):
     name: str | None  # of its problem, as a token
     recipe: Recipe
     method: tuple[str | None, ...]  # by `METHOD`
@@ -73,7 +73,7 @@ def _rules_for(source: str) -> list[tuple[_Rule, dict[str, re.Pattern[str]]]]:
 
 
 @lru_cache(maxsize=16_384)
-def facts_of(source: str | None, problem: str | None, *details: str | None) -> Facts:
+def match_rules(source: str | None, problem: str | None, *details: str | None) -> RuleMatch:
     name = token(problem) if problem else None
     run = {"problem": name, **dict(zip(DETAILS, details, strict=False))}
     operations: list[str] = []
@@ -95,6 +95,6 @@ def facts_of(source: str | None, problem: str | None, *details: str | None) -> F
     constants = tuple((key, int(value)) for key, value in said.items() if len(value) < 16)
     if not operations:
         is_module = source == AICONFIGURATOR and name in modules()
-        return Facts(name, Recipe(module=name if is_module else None), method, is_copy)
+        return RuleMatch(name, Recipe(module=name if is_module else None), method, is_copy)
     recipe = Recipe(tuple(operations), tuple(formulas.items()), constants, frozenset(ignore), frozenset(keep))
-    return Facts(name, recipe, method, is_copy)
+    return RuleMatch(name, recipe, method, is_copy)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
-from pipeline.cli.output import complain, progress
+from pipeline.cli.output import print_error, progress
 from pipeline.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,10 +22,12 @@ def about(help: str, metavar: str | None = None, **more: Any) -> Parameter:
     return Parameter(help=help, metavar=metavar, **more)
 
 
-Store = Annotated[str | None, about("The store. By default $KLEDGER_STORE, else data/store.", "DIR|s3://…")]
-Snapshot = Annotated[str | None, about("Read this snapshot of the store.", "NAME")]
+StoreOption = Annotated[
+    str | None, about("The store. By default $KLEDGER_STORE, else data/store.", "DIR|s3://…")
+]
+SnapshotOption = Annotated[str | None, about("Read this snapshot of the store.", "NAME")]
 Json = Annotated[bool, about("Print the result as JSON.", show_default=False)]
-Workers = Annotated[
+WorkersOption = Annotated[
     int | None,
     about("Local processes. By default every core, for large work.", "N", validator=validators.Number(gt=0)),
 ]
@@ -97,7 +99,7 @@ def ledger_to_read(store: str | None, snapshot: str | None) -> "Ledger":
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     from pipeline.ledger import Ledger
 
-    return Ledger(store, workers=None, on_gaps=complain_of_gaps).at(snapshot)
+    return Ledger(store, workers=None, on_gaps=report_gaps).at(snapshot)
 
 
 @contextmanager
@@ -108,11 +110,11 @@ def ledger_with_workers(store: str | None, workers: int | None, cluster: str | N
         yield Ledger(store, workers, cluster, report)
 
 
-def complain_of_gaps(found: Sequence[str]) -> None:
+def report_gaps(found: Sequence[str]) -> None:
     if found and not gaps:
         gaps.extend(found)
-        complain("the store is incomplete, so an answer from it may be wrong.")
+        print_error("the store is incomplete, so an answer from it may be wrong.")
         for gap in found[:_GAPS_LISTED]:
-            complain(gap)
+            print_error(gap)
         if len(found) > _GAPS_LISTED:
-            complain(f"{len(found) - _GAPS_LISTED:,} more files are damaged. kledger verify lists all.")
+            print_error(f"{len(found) - _GAPS_LISTED:,} more files are damaged. kledger verify lists all.")

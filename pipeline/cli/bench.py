@@ -3,7 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 
-from pipeline.cli.output import complain, print_json, say
+from pipeline.cli.output import print_error, print_json, say
 
 
 def bench(*words: str) -> int:
@@ -28,7 +28,7 @@ def bench(*words: str) -> int:
     ingested = Ledger(arguments.store).ingest(path, bundles=not arguments.no_bundles)
     if arguments.json:
         for message in ingested.errors:
-            complain(message)
+            print_error(message)
         print_json(summary.to_json(path, document) | {"ingested": ingested.to_json()})
     else:
         for line in summary.lines(document):

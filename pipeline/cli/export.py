@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-from pipeline.cli import arguments
-from pipeline.cli.arguments import Json, Snapshot, Texts, about, ledger_to_read, switch
-from pipeline.cli.destination import checked_destination, save
-from pipeline.cli.output import print_json, progress, say, warn
+from pipeline.cli.arguments import Json, SnapshotOption, StoreOption, Texts, about, ledger_to_read, switch
+from pipeline.cli.output import checked_destination, print_json, progress, save, say, warn
 from pipeline.errors import UsageError
 from pipeline.render.wording import counted
 
@@ -60,8 +58,8 @@ def export(
     selection: Selection | None = None,
     before: Annotated[str | None, about("Only runs that were recorded before this (UTC).", "TIME")] = None,
     newest: Annotated[bool, switch("In a baseline file, take each problem's newest timing.")] = False,
-    store: arguments.Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> None:
     """Write the dataset, KernelIndex bundles or a KernelBench baseline file."""

@@ -10,16 +10,16 @@ from pipeline.cli.arguments import (
     Cluster,
     Json,
     NoBundles,
-    Store,
+    StoreOption,
     Texts,
-    Workers,
+    WorkersOption,
     about,
     as_pairs,
     ledger_with_workers,
     repeated,
     switch,
 )
-from pipeline.cli.output import complain, warn
+from pipeline.cli.output import print_error, warn
 from pipeline.cli.summary import print_summary
 from pipeline.errors import TO_KEEP_ANSWERS, UsageError
 from pipeline.render.wording import counted, printable
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Format = Annotated[
     str | None, about("Read as this format. By default it is recognised by content.", "FORMAT")
 ]
-Settings = Annotated[
+SettingsOption = Annotated[
     Texts,
     repeated(
         "Context that the files lack: collection, gpu, level, precision, timer, unit, implementation, "
@@ -61,7 +61,7 @@ MappingFile = Annotated[
 def ingest(
     *paths: Annotated[str, about("A file, a folder to search, or - for stdin.", required=True)],
     format: Format = None,
-    settings: Settings = (),
+    settings: SettingsOption = (),
     columns: Columns = (),
     mapping: MappingFile = None,
     git: Annotated[
@@ -73,9 +73,9 @@ def ingest(
     dry_run: Annotated[bool, switch("Say what would happen, and write nothing.")] = False,
     strict: Annotated[bool, switch("Exit 1 if an entry or a data file is not taken.")] = False,
     no_bundles: NoBundles = False,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     cluster: Cluster = None,
-    store: Store = None,
+    store: StoreOption = None,
     json: Json = False,
 ) -> int:
     """Add local files and folders of results to the store."""
@@ -119,7 +119,7 @@ def ingest(
     for line in (
         fruitless := [line for line in summary.fruitless if is_stdin or line.startswith(tuple(named))]
     ):
-        complain(line)
+        print_error(line)
     not_taken = summary.rejected or summary.unread or summary.fruitless
     return int(bool(summary.errors or fruitless or (strict and not_taken)))
 

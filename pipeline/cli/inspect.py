@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from pipeline.cli.arguments import (
-    Json,
-    Store,
-)
-from pipeline.cli.ingest import Columns, Format, MappingFile, Settings, settings_of
+from pipeline.cli.arguments import Json, StoreOption
+from pipeline.cli.ingest import Columns, Format, MappingFile, SettingsOption, settings_of
 from pipeline.cli.output import print_json, say
 from pipeline.render.wording import counted, duration
 
@@ -23,10 +20,10 @@ def inspect(
     /,
     *,
     format: Format = None,
-    settings: Settings = (),
+    settings: SettingsOption = (),
     columns: Columns = (),
     mapping: MappingFile = None,
-    store: Store = None,
+    store: StoreOption = None,
     json: Json = False,
 ) -> int:
     """Show how a file would be read, and print a mapping to edit."""

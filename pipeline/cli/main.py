@@ -14,22 +14,15 @@ from cyclopts import App, Group
 from pipeline import __version__
 from pipeline.asking import QUESTIONS
 from pipeline.cli import arguments
-from pipeline.cli.output import complain
+from pipeline.cli.output import print_error
 from pipeline.cli.questions import as_command_function
 from pipeline.errors import LedgerError, UsageError
 
 # In the order of `--help`. A command is a question, or else MODULE.FUNCTION of this package.
 _COMMANDS = {
-    "Take results in": ("run.run", "ui.ui", "ingest.ingest", "inspect.inspect", "bench.bench"),
+    "Take results in": ("run.run", "run.ui", "ingest.ingest", "inspect.inspect", "bench.bench"),
     "Look at the data": (
-        "pages.serve",
-        "pages.report",
-        "coverage",
-        "best",
-        "query.query",
-        "runs",
-        "explain",
-        "show.show",
+        *("pages.serve", "pages.report", "coverage", "best", "query.query", "runs", "explain", "show.show"),
     ),
     "Judge changes": ("gate", "compare", "regressions", "history"),
     "Score models": ("score", "leaderboard"),
@@ -39,7 +32,7 @@ _COMMANDS = {
         "maintenance.verify",
         "maintenance.rebuild",
         "maintenance.remove",
-        "validate.validate",
+        "maintenance.validate",
     ),
     "More": ("sweeps", "tuning.tuning", "main.completion"),
 }
@@ -94,17 +87,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = parse(sys.argv[1:] if argv is None else argv)()
         sys.stdout.flush()
     except LedgerError as error:
-        complain(str(error))
+        print_error(str(error))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
-        complain("interrupted. What was stored is safe, and the next command finishes any write in progress.")
+        print_error(
+            "interrupted. What was stored is safe, and the next command finishes any write in progress."
+        )
         return 130
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would fail again on flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        print_error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
         return 1
     return int(status or bool(arguments.gaps))
 

@@ -1,37 +1,42 @@
-"""`kledger verify`, `rebuild` and `remove`."""
+"""`kledger verify`, `rebuild`, `remove` and `validate`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from pipeline.cli.arguments import (
     Cluster,
     Json,
-    Snapshot,
-    Store,
+    SnapshotOption,
+    StoreOption,
     Texts,
-    Workers,
+    WorkersOption,
     about,
-    complain_of_gaps,
     ledger_with_workers,
     repeated,
+    report_gaps,
     switch,
 )
-from pipeline.cli.output import complain, print_json, say, warn
+from pipeline.cli.output import print_error, print_json, say, warn
+from pipeline.errors import InputError
 from pipeline.render.wording import counted
+
+if TYPE_CHECKING:
+    from pipeline.records.documents import DocumentCheck
 
 
 def verify(
     *,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     cluster: Cluster = None,
-    store: Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> int:
     """Recheck every byte, digest, reference and count."""
     with ledger_with_workers(store, workers, cluster) as ledger:
         findings = ledger.at(snapshot).verify()
     for fault in findings.faults:
-        complain(fault)
+        print_error(fault)
     checked = {name: findings.checked[name] for name in ("runs", "resources", "bundles", "blobs", "receipts")}
     if json:
         print_json({"ok": not findings.faults, "checked": checked, "faults": findings.faults})
@@ -44,15 +49,15 @@ def verify(
 def rebuild(
     *,
     no_bundles: Annotated[bool, switch("Make the tables only, and delete the bundles.")] = False,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     cluster: Cluster = None,
-    store: Store = None,
+    store: StoreOption = None,
     json: Json = False,
 ) -> int:
     """Remake the tables and bundles from raw/."""
     with ledger_with_workers(store, workers, cluster) as ledger:
         survey = ledger.rebuild(bundles=not no_bundles)
-    complain_of_gaps(survey.gaps)
+    report_gaps(survey.gaps)
     tables = f"{survey.location}/tables"
     inputs, runs = survey.inputs, sum(each.runs for each in survey.inputs)
     if json:
@@ -71,7 +76,7 @@ def remove(
         bool, switch("Leave no trace in the store, as for a secret. It cannot be undone.")
     ] = False,
     dry_run: Annotated[bool, switch("List what would go, and remove nothing.")] = False,
-    store: Store = None,
+    store: StoreOption = None,
     json: Json = False,
 ) -> int:
     """Withdraw inputs and their runs."""
@@ -110,3 +115,39 @@ def remove(
         verb = f"Would {'erase' if erase else 'remove'}" if dry_run else "Erased" if erase else "Removed"
         say(f"{verb} {each.origin} ({held}; input {each.id[:12]} of {each.ingested_at:%F %T} UTC)")
     return 0
+
+
+def validate(*files: Annotated[str, about("A JSON file.", required=True)], json: Json = False) -> int:
+    """Check manifests, records and bundles, and print their digests."""
+    verdicts = {name: _verdict(Path(name)) for name in files}
+    for name, verdict in verdicts.items():
+        for error in verdict.errors:
+            print_error(f"{name}: {error}")
+        if not json:
+            for digest, kind, title in dict.fromkeys((m.digest, m.kind, m.name) for m in verdict.manifests):
+                say(f"{digest}  {kind}  {title}")
+    if json:
+        print_json(
+            [
+                {
+                    "file": name,
+                    "manifests": [each._asdict() for each in verdict.manifests],
+                    "errors": verdict.errors,
+                }
+                for name, verdict in verdicts.items()
+            ]
+        )
+    return int(any(verdict.errors for verdict in verdicts.values()))
+
+
+def _verdict(path: Path) -> "DocumentCheck":
+    from pipeline.readers.parsing.encoding import decode, decompress
+    from pipeline.records.documents import DocumentCheck, check
+    from pipeline.records.normal_form import parse_strict
+    from pipeline.sources.folder import read_file
+
+    try:
+        data = decompress(read_file(path))
+        return check(parse_strict(decode(data)), len(data))
+    except (InputError, ValueError) as error:
+        return DocumentCheck(errors=[str(error)])

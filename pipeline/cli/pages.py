@@ -5,9 +5,8 @@ import sys
 from contextlib import suppress
 from typing import Annotated
 
-from pipeline.cli.arguments import Json, Snapshot, Store, Texts, about, ledger_to_read, repeated
-from pipeline.cli.destination import checked_destination, save
-from pipeline.cli.output import print_json, say
+from pipeline.cli.arguments import Json, SnapshotOption, StoreOption, Texts, about, ledger_to_read, repeated
+from pipeline.cli.output import checked_destination, print_json, save, say
 from pipeline.cli.questions import parse_question
 from pipeline.errors import UsageError
 
@@ -15,8 +14,8 @@ from pipeline.errors import UsageError
 def report(
     *,
     output: Annotated[str, about("The page.", "FILE", alias="-o")] = "report.html",
-    store: Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> None:
     """Write one HTML page about the store, which works offline."""
@@ -38,7 +37,7 @@ def serve(
         str | None,
         about("The store, or a dataset's folder. By default $KLEDGER_STORE, else data/store.", "DIR|s3://…"),
     ] = None,
-    snapshot: Snapshot = None,
+    snapshot: SnapshotOption = None,
 ) -> None:
     """Show every question as a live page in the browser. It only reads."""
     import uvicorn

@@ -6,16 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
-from pipeline.cli.arguments import (
-    Json,
-    Snapshot,
-    Store,
-    about,
-    asked_format,
-    ledger_to_read,
-)
-from pipeline.cli.destination import checked_destination, deliver, draft_file, print_file
-from pipeline.cli.output import print_table, say, warn
+from pipeline.cli.arguments import Json, SnapshotOption, StoreOption, about, asked_format, ledger_to_read
+from pipeline.cli.output import checked_destination, deliver, draft_file, print_file, print_table, say, warn
 from pipeline.errors import UsageError
 from pipeline.render.wording import counted, printable
 
@@ -47,8 +39,8 @@ def query(
         about("By default the ending of --output, else table."),
     ] = None,
     output: Annotated[str | None, about("Save the result here.", "FILE", alias="-o")] = None,
-    store: Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> int:
     """Answer a question in SQL.

@@ -9,7 +9,7 @@ from cyclopts import Group, Token
 from pipeline.asking import QUESTIONS
 from pipeline.cli import arguments
 from pipeline.cli.arguments import Texts, about, as_pairs, asked_format, ledger_to_read, repeated, switch
-from pipeline.cli.output import complain, warn
+from pipeline.cli.output import print_error, warn
 from pipeline.signatures import Argument, arguments_of
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ _OF_EVERY_QUESTION = {
         Annotated[str | None, about("Draw it in this SVG, PDF or PNG file.", "FILE", group=_OUTPUT)],
         None,
     ),
-    "store": (arguments.Store, None),
-    "snapshot": (arguments.Snapshot, None),
+    "store": (arguments.StoreOption, None),
+    "snapshot": (arguments.SnapshotOption, None),
 }
 
 
@@ -126,4 +126,4 @@ def print_answer(answer: "Answer", format: str, everything: bool) -> None:
     for warning in answer.warnings(everything):
         warn(warning)
     for failure in answer.failures:
-        complain(failure)
+        print_error(failure)

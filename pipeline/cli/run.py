@@ -1,6 +1,8 @@
-"""`kledger run`."""
+"""`kledger run` and `kledger ui`, the two commands that use Dagster."""
 
+import os
 import re
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
@@ -9,14 +11,15 @@ from pipeline.cli.arguments import (
     Cluster,
     Inbox,
     Json,
-    Store,
+    StoreOption,
     Texts,
-    Workers,
+    WorkersOption,
     about,
     repeated,
     switch,
 )
-from pipeline.cli.output import complain, progress, warn
+from pipeline.cli.output import print_error, progress, say, warn
+from pipeline.cli.pages import listening_socket
 from pipeline.cli.summary import print_summary
 from pipeline.errors import UsageError
 
@@ -57,9 +60,9 @@ def run(
     strict: Annotated[
         bool, switch("Exit 1 if a source fails, or an entry or data file is not taken.")
     ] = False,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     cluster: Cluster = None,
-    store: Store = None,
+    store: StoreOption = None,
     json: Json = False,
 ) -> int:
     """Take in KernelBench's timings and the inbox, through Dagster."""
@@ -106,7 +109,7 @@ def run(
     for message in result.warnings + [why for why in summary.source_errors if why not in fatal]:
         warn(_with_its_own_flags(message, CATALOGS))
     for message in dict.fromkeys(fatal + result.failures):
-        complain(_with_its_own_flags(message, CATALOGS))
+        print_error(_with_its_own_flags(message, CATALOGS))
     if summary.files or json or not (fatal or result.failures):
         print_summary(summary, json, list_files=False)
     return int(
@@ -133,3 +136,40 @@ def _source(text: str, known: Collection[str]) -> tuple[str, tuple[str, str]]:
     if not match or match[1] not in known:
         raise UsageError(f"--source {text}: the optional upstreams are {', '.join(known)}.")
     return match[1], (match[2] or "", match[3] or "")
+
+
+def ui(
+    *,
+    inbox: Inbox = None,
+    host: Annotated[str, about("The address to listen at. The UI has no login.", "HOST")] = "127.0.0.1",
+    port: Annotated[int, about("The port to listen at.", "N")] = 3000,
+    samples: Annotated[bool, switch("Take the H100 samples in with the other sources.")] = False,
+    store: StoreOption = None,
+) -> int:
+    """Start Dagster's UI, with the daily schedule and the inbox.
+
+    Its history is kept in $DAGSTER_HOME, else in .dagster.
+    """
+    from pipeline.orchestration import choosing, jobs, notifications, serving
+    from pipeline.sources.inbox import inbox_folder
+    from pipeline.store.store import Store
+
+    # Dagster would start in spite of these, and bury the cause in its log.
+    notifications.addresses()
+    jobs.cron_setting()
+    sources = choosing.scheduled_sources() + ["h100_samples"] * samples
+    (opened := Store(store)).exists()
+    listening_socket(host, port).close()
+
+    home, drop = Path(os.environ.get("DAGSTER_HOME") or ".dagster").absolute(), inbox_folder(inbox)
+    serving.prepare_home(home)
+    drop.mkdir(parents=True, exist_ok=True)
+    say(f"Starting Dagster at http://{host}:{port}, for {opened.location}.")
+    say(f"Results that are dropped in {drop} are ingested.")
+    sys.stdout.flush()
+    variables = {
+        "KLEDGER_STORE": opened.location,
+        "KLEDGER_INBOX": str(drop),
+        "KLEDGER_SOURCES": ",".join(sources),
+    }
+    return serving.serve(home, host, port, variables)

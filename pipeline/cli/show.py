@@ -3,14 +3,7 @@
 import sys
 from typing import Annotated
 
-from pipeline.cli.arguments import (
-    Json,
-    Snapshot,
-    Store,
-    about,
-    ledger_to_read,
-    switch,
-)
+from pipeline.cli.arguments import Json, SnapshotOption, StoreOption, about, ledger_to_read, switch
 from pipeline.cli.output import print_json, say
 
 
@@ -19,20 +12,18 @@ def show(
     /,
     *,
     source: Annotated[bool, switch("Print the code that the run timed.")] = False,
-    store: Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> None:
     """Print a run's record, or any other manifest."""
-    from pipeline.questions.show import show
+    from pipeline.questions.show import show, source_of
 
     opened = ledger_to_read(store, snapshot).open_whole()[0]
     shown = show(opened, name)
     if not source:
         print_json(shown)
         return
-    from pipeline.questions.source_code import source_of
-
     file = source_of(opened, shown)
     text = file.data.decode(errors="backslashreplace")
     if json:

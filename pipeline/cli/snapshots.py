@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pipeline.cli.arguments import (
     Json,
-    Store,
+    StoreOption,
     Texts,
     about,
     asked_format,
@@ -12,8 +12,7 @@ from pipeline.cli.arguments import (
     ledger_with_workers,
     repeated,
 )
-from pipeline.cli.destination import draft_file, print_file
-from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.output import draft_file, print_file, print_json, print_table, say
 from pipeline.errors import UsageError
 from pipeline.render.wording import counted
 
@@ -25,7 +24,7 @@ def snapshot(
     /,
     *,
     collection: Annotated[Texts, repeated("Only this collection.", "NAME")] = (),
-    store: Store = None,
+    store: StoreOption = None,
     json: Json = False,
 ) -> int:
     """Freeze the tables under a name, or list the snapshots.
@@ -58,7 +57,7 @@ def changes(
     *,
     since: Annotated[str, about("The snapshot.", "NAME")],
     format: Annotated[Literal["table", "csv", "json"] | None, about("By default, table.")] = None,
-    store: Store = None,
+    store: StoreOption = None,
     snapshot: Annotated[str | None, about("List the changes up to this snapshot.", "NAME")] = None,
     json: Json = False,
 ) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.catalogue.flags import noteworthy
-from pipeline.cli.output import complain, print_json, say, warn
+from pipeline.cli.output import print_error, print_json, say, warn
 from pipeline.errors import TO_KEEP_ANSWERS
 from pipeline.render.wording import counted, printable
 
@@ -48,7 +48,7 @@ def print_summary(summary: "Summary", as_json: bool, *, list_files: bool = True)
         warn(line)
     for line in _once_each(_Message(file.origin, f": {file.error}") for file in summary.files if file.error):
         first, *questions = line.split("\n") if TO_KEEP_ANSWERS in line else [line]
-        complain(first)
+        print_error(first)
         for each in questions:
             print(printable(each), file=sys.stderr)
     if as_json:

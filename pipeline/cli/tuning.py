@@ -7,17 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App
 
-from pipeline.cli.arguments import (
-    Json,
-    Snapshot,
-    Store,
-    Texts,
-    about,
-    ledger_to_read,
-    repeated,
-)
-from pipeline.cli.destination import checked_destination, save
-from pipeline.cli.output import print_json, say, warn
+from pipeline.cli.arguments import Json, SnapshotOption, StoreOption, Texts, about, ledger_to_read, repeated
+from pipeline.cli.output import checked_destination, print_json, save, say, warn
 from pipeline.cli.questions import as_command_function
 from pipeline.errors import LedgerError, UsageError
 from pipeline.gpu.plans.values import gemm_shape, gemm_types
@@ -42,8 +33,8 @@ def lookup(
         str, about("The types, and whether the product is added to the result.", "INPUT,OUTPUT,set|add")
     ] = "f16,f16,set",
     collection: Collections = (),
-    store: Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> int:
     """Print the rank that a GPU uses for a GEMM, 0 if unlisted."""
@@ -55,7 +46,7 @@ def lookup(
         raise UsageError(f"{error}.") from None
     held = tuning.stored_picks(ledger_to_read(store, snapshot).open_whole()[0], collection)
     picks = tuning.for_gpu(held, gpu)
-    choice = tuning.lookup(picks, tuning.Gemm._make([*sizes, *names, update == "add"]))
+    choice = tuning.lookup(picks, tuning.GemmKey._make([*sizes, *names, update == "add"]))
     if not picks:
         warn(f"{_no_picks(held, gpu)} Rank 0 is cuBLASLt's own choice.")
     _warn_of_rivals([choice] if choice else [])
@@ -73,8 +64,8 @@ def export(
     gpu: Annotated[str | None, about("Only this GPU's picks.", "NAME")] = None,
     output: Annotated[str | None, about("By default, standard output.", "FILE", alias="-o")] = None,
     collection: Collections = (),
-    store: Store = None,
-    snapshot: Snapshot = None,
+    store: StoreOption = None,
+    snapshot: SnapshotOption = None,
     json: Json = False,
 ) -> int:
     """Write the picks as a table that kime can read."""

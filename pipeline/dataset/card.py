@@ -10,7 +10,7 @@ import orjson
 from pipeline.catalogue.flags import MEANINGS
 from pipeline.catalogue.operations import modules, operations
 from pipeline.dataset.folder import CARD_KEY, GPUS_KEY
-from pipeline.dataset.tables import GPUS, tables
+from pipeline.dataset.tables import GPUS, common_columns, tables
 from pipeline.records.observation import instant
 from pipeline.store import croissant
 from pipeline.store.column_docs import column_table
@@ -29,8 +29,7 @@ def files(
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    every = {column.name: column for table in tables().values() for column in table.columns}
-    common = [column for column in every.values() if all(column.name in t.names for t in tables().values())]
+    common = common_columns()
     card = template.render(
         digest=digest,
         patterns={table.name: pattern for table, pattern in held.items()},

@@ -141,5 +141,11 @@ def tables() -> Mapping[str, DatasetTable]:
     return {table.name: table for table in found}
 
 
+def common_columns() -> list[Column]:
+    """The columns that every table of runs has."""
+    every = {column.name: column for table in tables().values() for column in table.columns}
+    return [column for name, column in every.items() if all(name in each.names for each in tables().values())]
+
+
 # The store's table of that name, without its maps.
 GPUS = replace(columns.GPUS, columns=tuple(c for c in columns.GPUS.columns if not pa.types.is_map(c.type)))

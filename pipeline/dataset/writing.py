@@ -36,11 +36,13 @@ from pipeline.workers import Progress
 _STATE_KEY = ".kledger/dataset.json"
 _ROW_GROUP = 131_072
 # A file is written again if any of these differs in its runs. The rest follows from the run's input.
-_TELLTALE = ("input_id", "latency_ns", "recorded_at", "bound_ns", "share_of_roofline", "launch", "scope")
+_CHANGE_COLUMNS = (
+    *("input_id", "latency_ns", "recorded_at", "bound_ns", "share_of_roofline", "launch", "scope"),
+)
 col = pl.col
 
 
-class Share(msgspec.Struct, array_like=True, frozen=True):
+class Contribution(msgspec.Struct, array_like=True, frozen=True):
     """What one input, in one segment of the store, gives one file of the dataset."""
 
     part: DatasetPart
@@ -52,7 +54,7 @@ class Share(msgspec.Struct, array_like=True, frozen=True):
 
 
 class _Written(msgspec.Struct, array_like=True):
-    made_from: str  # a digest of its shares
+    made_from: str  # a digest of its contributions
     version: str | None
     sha256: str
     size: int
@@ -60,7 +62,9 @@ class _Written(msgspec.Struct, array_like=True):
 
 class _State(msgspec.Struct):
     selection: str = ""
-    segments: dict[str, tuple[str, list[Share]]] = {}  # by key, with the version that the shares are of
+    segments: dict[
+        str, tuple[str, list[Contribution]]
+    ] = {}  # by key, with the version that the contributions are of
     files: dict[str, _Written] = {}
 
 
@@ -107,13 +111,15 @@ def write_dataset(
         state.selection, state.segments = selection, {}
         for done, (key, segment) in enumerate(segments.items(), 1):
             is_known = key in known and known[key][0] == versions[key]
-            state.segments[key] = known[key] if is_known else (versions[key], _shares(runs_in([segment])))
+            state.segments[key] = (
+                known[key] if is_known else (versions[key], _contributions(runs_in([segment])))
+            )
             if progress:
                 progress("Reading the runs", done, len(segments))
-        by_part: dict[DatasetPart, list[tuple[Part, Share]]] = defaultdict(list)
-        for key, (_, shares) in state.segments.items():
-            for share in shares:
-                by_part[share.part].append((segments[key], share))
+        by_part: dict[DatasetPart, list[tuple[Part, Contribution]]] = defaultdict(list)
+        for key, (_, contributions) in state.segments.items():
+            for each in contributions:
+                by_part[each.part].append((segments[key], each))
 
         rewritten = []
         for done, (part, own) in enumerate(sorted(by_part.items(), key=lambda item: item[0]), 1):
@@ -129,17 +135,19 @@ def write_dataset(
                 progress("Writing the dataset", done, len(by_part))
         keys = sorted(part.key for part in by_part)
         state.files = {key: state.files[key] for key in keys}
-        shares = [share for own in by_part.values() for _, share in own]
+        contributions = [each for own in by_part.values() for _, each in own]
         exported = Exported(
             objects.location,
-            _summed({share.part.table: share.runs} for share in shares),
-            _summed(share.suspects for share in shares),
-            sum(share.unflagged for share in shares),
+            _summed({each.part.table: each.runs} for each in contributions),
+            _summed(each.suspects for each in contributions),
+            sum(each.unflagged for each in contributions),
             sum(each.size for each in state.files.values()),
             keys,
             rewritten,
         )
-        _describe(objects, state, exported, survey, _summed({share.input_id: share.runs} for share in shares))
+        _describe(
+            objects, state, exported, survey, _summed({each.input_id: each.runs} for each in contributions)
+        )
         stale = (key for name in tables() for key in objects.keys(name) if key not in state.files)
         objects.delete([key for key in stale if key.endswith(".parquet") and "/gpu=" in key])
         objects.put({_STATE_KEY: seal(msgspec.json.encode(state))})
@@ -161,8 +169,8 @@ def _state_in(objects: Objects) -> _State:
     return _State()
 
 
-def _shares(runs: pl.LazyFrame) -> list[Share]:
-    checksum = (pl.struct(*_TELLTALE, col("flags").list.join(" ")).hash() // 2**32).sum()
+def _contributions(runs: pl.LazyFrame) -> list[Contribution]:
+    checksum = (pl.struct(*_CHANGE_COLUMNS, col("flags").list.join(" ")).hash() // 2**32).sum()
     groups = runs.group_by("table", "place", "owner", "input_id", maintain_order=True).agg(
         checksum.alias("checksum"),
         pl.len(),
@@ -170,7 +178,7 @@ def _shares(runs: pl.LazyFrame) -> list[Share]:
         col("flags").filter("suspect").explode(empty_as_null=False).value_counts(),
     )
     return [
-        Share(
+        Contribution(
             DatasetPart(table, gpu, owner),
             checksum,
             input_id,

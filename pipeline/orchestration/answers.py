@@ -11,12 +11,12 @@ from pipeline.dataset.folder import Dataset
 from pipeline.dataset.writing import Exported, write_dataset
 from pipeline.ledger import Ledger
 from pipeline.orchestration import checks, metadata
-from pipeline.orchestration.following import FOLLOWS_ITS_DEPS
 from pipeline.orchestration.holdings import Holdings
 from pipeline.orchestration.resources import LedgerResource
-from pipeline.orchestration.source_steps import Results
-from pipeline.questions.retrying import of_one_state
-from pipeline.questions.sources import Source, StoreSource
+from pipeline.orchestration.source_steps import StepResults
+from pipeline.orchestration.tables import FOLLOWS_ITS_DEPS
+from pipeline.questions.retrying import read_consistently
+from pipeline.questions.run_sources import RunSource, StoreSource
 from pipeline.render.wording import figure
 from pipeline.sources.inbox import inbox_folder
 from pipeline.store.columns import RUNS, TABLES
@@ -45,18 +45,18 @@ _POOL = "kledger_answers"
         ),
     ],
 )
-def dataset(context: dg.AssetExecutionContext, ledger: LedgerResource) -> Results:
+def dataset(context: dg.AssetExecutionContext, ledger: LedgerResource) -> StepResults:
     """One row per run, in a table for each operation and a folder for each GPU, at dataset/ in the store."""
     with ledger.opened(context) as opened:
 
-        def write(source: Source) -> tuple[Holdings, Exported, list[str]]:
+        def write(source: RunSource) -> tuple[Holdings, Exported, list[str]]:
             assert isinstance(source, StoreSource)
             store, survey = source.store, source.survey
             written = write_dataset(store, survey, f"{store.location}/dataset", progress=opened.progress)
             held = Holdings(store, survey.inputs, inbox_folder(ledger.inbox))
             return held, written, list(_miscounted(source, written))
 
-        held, written, miscounted = of_one_state(opened.source, write)
+        held, written, miscounted = read_consistently(opened.source, write)
     figures = {
         "dagster/row_count": sum(written.runs.values()),
         **metadata.location(held.store, "dataset"),
@@ -83,7 +83,7 @@ def dataset(context: dg.AssetExecutionContext, ledger: LedgerResource) -> Result
     )
 
 
-def _miscounted(source: Source, written: Exported) -> Iterator[str]:
+def _miscounted(source: RunSource, written: Exported) -> Iterator[str]:
     """Counts the rows of the files, and the runs of the store, apart from the code that wrote the files."""
     expected = Counter(metadata.count_values(source.runs().select("dataset_table")))
     folder = Dataset.at(written.location)
@@ -115,7 +115,7 @@ def report(context: dg.AssetExecutionContext, ledger: LedgerResource) -> dg.Mate
 class _OwnCollections(Ledger):
     """The store without public sources, whose millions of runs hold nothing that the user can mend."""
 
-    def source(self) -> Source:
+    def source(self) -> RunSource:
         store, survey = self.open_whole()
         public = StoreSource(store, survey).public
         own = [each for each in survey.inputs if each.collection not in public]

@@ -11,7 +11,7 @@ from pydantic import Field
 from pipeline.orchestration import checks, choosing, source_steps
 from pipeline.orchestration.holdings import SOURCES
 from pipeline.orchestration.resources import LedgerResource
-from pipeline.orchestration.source_steps import Results
+from pipeline.orchestration.source_steps import StepResults
 from pipeline.orchestration.upstream import STAGES
 from pipeline.shipped import SAMPLES
 
@@ -51,7 +51,9 @@ class BenchConfig(dg.Config):
     check_specs=checks.specs("gpu_benchmarks", *checks.OF_DATA),
     can_subset=True,
 )
-def gpu_benchmarks(context: dg.AssetExecutionContext, config: BenchConfig, ledger: LedgerResource) -> Results:
+def gpu_benchmarks(
+    context: dg.AssetExecutionContext, config: BenchConfig, ledger: LedgerResource
+) -> StepResults:
     with ledger.opened(context, "Measuring") as opened:
         taken = {}
         if not (why_not := _why_not(context, config)):

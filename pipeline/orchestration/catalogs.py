@@ -14,7 +14,7 @@ from pipeline.orchestration import checks, choosing, source_steps
 from pipeline.orchestration.fetching import FetchConfig, retrying
 from pipeline.orchestration.holdings import Holdings, asset_name
 from pipeline.orchestration.resources import LedgerResource
-from pipeline.orchestration.source_steps import Results
+from pipeline.orchestration.source_steps import StepResults
 from pipeline.sources.catalogs import CATALOGS, Catalog
 from pipeline.summary import Summary
 
@@ -61,7 +61,9 @@ def _asset(catalog: Catalog) -> dg.AssetsDefinition:
         check_specs=check_specs + checks.specs(name, *of_each),
         can_subset=True,
     )
-    def take_in(context: dg.AssetExecutionContext, config: CatalogConfig, ledger: LedgerResource) -> Results:
+    def take_in(
+        context: dg.AssetExecutionContext, config: CatalogConfig, ledger: LedgerResource
+    ) -> StepResults:
         selected, by_name = (
             {key.path[0] for key in context.selected_asset_keys},
             choosing.asks_by_name(context),

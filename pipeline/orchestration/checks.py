@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import dagster as dg
 
-from pipeline.orchestration.wording import for_the_ui
+from pipeline.orchestration.metadata import for_the_ui
 from pipeline.summary import Summary
 
 FAULTS_KEY = "reasons"

@@ -7,8 +7,8 @@ import dagster as dg
 from pydantic import Field
 
 from pipeline.errors import SourceError
+from pipeline.orchestration.metadata import for_the_ui
 from pipeline.orchestration.resources import failure
-from pipeline.orchestration.wording import for_the_ui
 from pipeline.sources import TransientSourceError
 
 RETRY_AFTER_SECONDS: tuple[float, ...] = (5, 10, 20)

@@ -13,7 +13,7 @@ import polars as pl
 from pipeline.ingestion import public
 from pipeline.orchestration import metadata
 from pipeline.questions.retrying import read_again_if_overlapped
-from pipeline.questions.sources import is_sample
+from pipeline.questions.run_sources import is_sample
 from pipeline.readers import capture, kernelbench_upstream
 from pipeline.sources.catalogs import CATALOGS, Catalog
 from pipeline.store.columns import REJECTS, RUNS

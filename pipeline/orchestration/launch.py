@@ -20,7 +20,7 @@ from pipeline.store.store import Store
 from pipeline.summary import Summary
 from pipeline.workers import Progress
 
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 _ASSETS = [
     *(upstream.fetched, upstream.converted, upstream.tables, upstream.bundles, upstream.published_intact),
@@ -30,7 +30,7 @@ _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 
 
 @dataclass
-class Result:
+class Materialised:
     summary: Summary
     unfetched: dict[str, str] = field(default_factory=dict)  # why, by the asset that fetches
     failures: list[str] = field(default_factory=list)  # of any other step or check
@@ -43,10 +43,10 @@ def materialise(
     catalog_configs: Mapping[str, catalogs.CatalogConfig],
     samples: bool,
     progress: Progress | None = None,
-) -> Result:
+) -> Materialised:
     """Runs the assets that write the store. With DAGSTER_HOME set, the runs show in that instance's UI."""
     Ledger(ledger.store).create()
-    result = Result(Summary(Store(ledger.store).location))
+    result = Materialised(Summary(Store(ledger.store).location))
     # KernelBench goes first, as local results may take its problem modules. It may fail and hold up nothing.
     runs: list[tuple[Sequence[str], Mapping[str, dg.Config]]] = [
         (upstream.STAGES, {"fetched": fetch}),
@@ -82,7 +82,7 @@ def _run(
     return run
 
 
-def _add(result: Result, run: dg.ExecuteInProcessResult) -> None:
+def _add(result: Materialised, run: dg.ExecuteInProcessResult) -> None:
     failed_checks = [check for check in run.get_asset_check_evaluations() if not check.passed]
     for check in failed_checks:
         if check.check_name not in (FILES_READABLE, ENTRIES_USABLE):  # the summary has those
@@ -103,7 +103,7 @@ def _add(result: Result, run: dg.ExecuteInProcessResult) -> None:
 
 
 @contextmanager
-def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

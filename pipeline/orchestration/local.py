@@ -13,9 +13,9 @@ from pipeline.ingestion.local import files_at, ingest_files, processes_for
 from pipeline.ledger import Ledger
 from pipeline.orchestration import checks, choosing, metadata, source_steps
 from pipeline.orchestration.holdings import Holdings
+from pipeline.orchestration.metadata import for_the_ui
 from pipeline.orchestration.resources import LedgerResource
-from pipeline.orchestration.source_steps import Results
-from pipeline.orchestration.wording import for_the_ui
+from pipeline.orchestration.source_steps import StepResults
 from pipeline.settings import Options
 from pipeline.shipped import SAMPLES
 from pipeline.sources.folder import FoundFile
@@ -48,7 +48,9 @@ class LocalConfig(dg.Config):
     ),
     can_subset=True,
 )
-def local_files(context: dg.AssetExecutionContext, config: LocalConfig, ledger: LedgerResource) -> Results:
+def local_files(
+    context: dg.AssetExecutionContext, config: LocalConfig, ledger: LedgerResource
+) -> StepResults:
     with ledger.opened(context) as opened:
         files, only_checks = ledger.inbox_files(config.quiet_seconds), not context.selected_asset_keys
         corrected = _named(files, config.replace, inbox_folder(ledger.inbox))
@@ -90,7 +92,7 @@ def local_files(context: dg.AssetExecutionContext, config: LocalConfig, ledger: 
     check_specs=checks.specs("h100_samples", *checks.OF_DATA),
     can_subset=True,
 )
-def h100_samples(context: dg.AssetExecutionContext, ledger: LedgerResource) -> Results:
+def h100_samples(context: dg.AssetExecutionContext, ledger: LedgerResource) -> StepResults:
     with ledger.opened(context) as opened:
         taken = {}
         if context.selected_asset_keys and (

@@ -1,5 +1,6 @@
-"""Row counts, column schemas, previews and versions, as Dagster's UI shows them."""
+"""Row counts, column schemas, previews, versions and messages, as Dagster's UI shows them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
@@ -20,6 +21,18 @@ CODE_VERSION = f"{__version__}-{FORMAT_VERSION}-{sum(each.VERSION for each in re
 
 _RUN_PREVIEW = ("external_id", "status", "latency_ns", "gpu", "flags")
 _LONGEST_CELL = 300
+
+_IN_TOML = "in a kledger.toml beside the file"
+_REWRITES = (
+    (r"--set (\w+)=([\w,/-]*\w)?", rf'\1 = "\2" {_IN_TOML}'),
+    (r"([Pp])ass (?=\w+ = )", r"\1ut "),
+    (r"pass to --mapping", f"put {_IN_TOML}"),
+    (r"--replace\b", "the launchpad's replace"),
+    (r"([Pp])ass --(?:format|mapping)(?: table| FILE)?", rf"\1ut a [[mapping]] {_IN_TOML}"),
+    (r"--mapping(?: FILE)?", f"a [[mapping]] {_IN_TOML}"),
+    (r"--source-filter", "the filter"),
+    (r"--(repo|revision|offline|history|cluster)\b(?: PATH)?", r"the launchpad's \1"),
+)
 
 
 def data_version(parts: Iterable[object]) -> dg.DataVersion:
@@ -75,3 +88,9 @@ def _cell(value: Any) -> str | int | None:
         return value
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+
+
+def for_the_ui(message: str) -> str:
+    for pattern, replacement in _REWRITES:
+        message = re.sub(pattern, replacement, message)
+    return message

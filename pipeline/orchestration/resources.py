@@ -14,7 +14,7 @@ from pipeline.ingestion.local import files_at
 from pipeline.ledger import Ledger
 from pipeline.orchestration import processes
 from pipeline.orchestration.holdings import Holdings
-from pipeline.orchestration.wording import for_the_ui
+from pipeline.orchestration.metadata import for_the_ui
 from pipeline.sources.folder import FoundFile
 from pipeline.sources.inbox import inbox_folder, settled
 from pipeline.store.store import locate

@@ -9,10 +9,10 @@ import dagster as dg
 from pipeline.ledger import Ledger
 from pipeline.orchestration import checks, metadata, rechecking
 from pipeline.orchestration.holdings import SOURCES, Holdings
-from pipeline.orchestration.wording import for_the_ui
+from pipeline.orchestration.metadata import for_the_ui
 from pipeline.summary import Summary
 
-Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
+StepResults = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 
 # `kledger run` sets this, to print what the run's sources took in.
 whole_run: ContextVar[Summary | None] = ContextVar("whole_run", default=None)
@@ -62,7 +62,7 @@ def results(
     taken: Mapping[str, Mapping[str, Any]],
     why_not: str = "",
     faults: Mapping[str, Iterable[str]] | None = None,
-) -> Results:
+) -> StepResults:
     """`taken` has more figures for each asset that the step took in, and `why_not` explains the others.
 
     `faults` are for checks that only the step can judge, by name.

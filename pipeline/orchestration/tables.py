@@ -6,9 +6,9 @@ from typing import Any
 
 import dagster as dg
 import polars as pl
+from dagster import AutomationCondition as When
 
 from pipeline.orchestration import metadata
-from pipeline.orchestration.following import FOLLOWS_ITS_DEPS
 from pipeline.orchestration.holdings import PARTS, SOURCES, Holdings
 from pipeline.orchestration.resources import LedgerResource
 from pipeline.questions.retrying import read_again_if_overlapped
@@ -18,6 +18,17 @@ _PREVIEW_COLUMNS = {
     "inputs": ("origin", "format", "collection", "runs", "duplicates", "rejects", "error"),
     "rejects": ("origin", "position", "reason", "message"),
 }
+
+# Dagster's eager() waits for every dependency to exist, and ignores one that was updated in a run that
+# also planned this asset, even if that run then failed or was stopped.
+_UPDATED_ELSEWHERE = (When.any_deps_updated() | When.initial_evaluation()).since(When.newly_requested())
+_LEFT_BEHIND = When.any_deps_match(When.newly_updated()).since(When.newly_requested() | When.newly_updated())
+
+FOLLOWS_ITS_DEPS = (
+    (_UPDATED_ELSEWHERE | _LEFT_BEHIND)
+    & When.any_deps_match(~When.missing() | When.will_be_requested())
+    & ~When.in_progress()
+).with_label("follows whichever dependencies succeeded")
 
 
 def _asset(table: Table) -> dg.AssetsDefinition:

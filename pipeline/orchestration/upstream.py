@@ -21,7 +21,7 @@ from pipeline.orchestration.fetching import FetchConfig, retrying
 from pipeline.orchestration.holdings import Holdings
 from pipeline.orchestration.rechecking import Faults
 from pipeline.orchestration.resources import LedgerResource
-from pipeline.orchestration.source_steps import Results
+from pipeline.orchestration.source_steps import StepResults
 from pipeline.readers import kernelbench_upstream as reader
 from pipeline.records.canonical import digest_bytes
 from pipeline.sources.inbox import inbox_folder
@@ -88,7 +88,7 @@ def fetched(
     check_specs=checks.specs("validated", *checks.OF_DATA, blocking=True),
     can_subset=True,
 )
-def converted(context: dg.AssetExecutionContext, ledger: LedgerResource) -> Results:
+def converted(context: dg.AssetExecutionContext, ledger: LedgerResource) -> StepResults:
     with ledger.opened(context, "Converting the files") as opened:
         held = ledger.holdings(opened)
         inputs = _staged(context, held)
@@ -119,7 +119,7 @@ def converted(context: dg.AssetExecutionContext, ledger: LedgerResource) -> Resu
     freshness_policy=_FRESHNESS,
     check_specs=checks.specs("tables", checks.FILES_READABLE),
 )
-def tables(context: dg.AssetExecutionContext, ledger: LedgerResource) -> Results:
+def tables(context: dg.AssetExecutionContext, ledger: LedgerResource) -> StepResults:
     """One row per run of KernelBench's in the store's tables."""
     with ledger.opened(context) as opened, opened.writing() as store:
         inputs = _staged(context, ledger.holdings(opened))

@@ -8,7 +8,7 @@ from pipeline.catalogue.flags import MEANINGS
 from pipeline.catalogue.operations import KERNELBENCH
 from pipeline.pages import suggestions
 from pipeline.pages.suggestions import Shapes
-from pipeline.questions.sources import Source
+from pipeline.questions.run_sources import RunSource
 from pipeline.signatures import arguments_of, as_texts
 
 _MOST_CHOICES = 500
@@ -24,7 +24,7 @@ _LABELS = {
 }
 
 
-class Field(NamedTuple):
+class FormField(NamedTuple):
     name: str
     label: str
     help: str
@@ -33,7 +33,7 @@ class Field(NamedTuple):
     choices: Sequence[str]
 
 
-def choices_in(source: Source, question: str, name: str) -> list[str]:
+def choices_in(source: RunSource, question: str, name: str) -> list[str]:
     own = sorted(source.collections.keys() - source.public)
     if name in ("a", "b"):
         return [*(each.selector for each in suggestions.releases(source)), *source.collections]
@@ -54,16 +54,16 @@ def choices_in(source: Source, question: str, name: str) -> list[str]:
 
 
 def fields_of(
-    source: Source,
+    source: RunSource,
     question: str,
     values: Mapping[str, Any],
     shapes: Shapes | None,
     seen: Mapping[str, list[str]],
-) -> list[Field]:
+) -> list[FormField]:
     """`shapes` are those of the operation that is asked about, and `seen` has the choices that its answer
     shows.
     """
-    fields: list[Field] = []
+    fields: list[FormField] = []
     for each in arguments_of(QUESTIONS[question]):
         if each.is_path or each.name in _OF_A_GATE:
             continue
@@ -87,7 +87,7 @@ def fields_of(
             }
             given = dict(text.partition("=")[::2] for text in texts)
             fields += (
-                Field(f"where.{name}", name, "", "text", [given.get(name, "")], offered)
+                FormField(f"where.{name}", name, "", "text", [given.get(name, "")], offered)
                 for name, offered in sizes.items()
             )
             texts = as_texts({key: value for key, value in given.items() if key not in sizes})
@@ -100,5 +100,5 @@ def fields_of(
             kind = "boxes"
         shown = [*texts, ""] if kind == "text" and (each.kind in (list, dict) or not texts) else texts
         offered = list(dict.fromkeys([*choices[:_MOST_CHOICES], *texts])) if each.kind is not dict else []
-        fields.append(Field(each.name, label, each.help, kind, shown, offered))
+        fields.append(FormField(each.name, label, each.help, kind, shown, offered))
     return sorted(fields, key=lambda field: field.kind == "boxes")

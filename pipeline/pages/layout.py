@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from pipeline.asking import QUESTIONS, Asked, Questions
 from pipeline.errors import LedgerError
-from pipeline.questions.sources import Source
+from pipeline.questions.run_sources import RunSource
 from pipeline.records.privacy import to_pass_on
 from pipeline.render.answer import Answer
 from pipeline.render.html import Address, as_html
@@ -17,13 +17,13 @@ from pipeline.render.wording import capitalised
 from pipeline.signatures import as_command
 
 
-class OfSource(Questions):
+class SourceQuestions(Questions):
     """Asks every question of one source, which keeps what it has counted."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: RunSource) -> None:
         self.source = source
 
-    def _ask(self, question: Callable[[Source], Asked]) -> Asked:
+    def _ask(self, question: Callable[[RunSource], Asked]) -> Asked:
         return question(self.source)
 
 

@@ -10,12 +10,12 @@ from pipeline.asking import QUESTIONS
 from pipeline.catalogue.operations import KERNELBENCH, operations
 from pipeline.errors import LedgerError
 from pipeline.pages import suggestions
-from pipeline.pages.layout import OfSource, View, render, view_of
+from pipeline.pages.layout import SourceQuestions, View, render, view_of
 from pipeline.pages.suggestions import Release
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import version_order
 from pipeline.questions.scoring.ranking import GENERATED
 from pipeline.questions.scoring.results import EAGER
-from pipeline.questions.sources import Source
 from pipeline.questions.steps import MIN_POINTS
 from pipeline.render.answer import Link
 
@@ -26,7 +26,7 @@ _RUNS_LISTED = 5000
 col = pl.col
 
 
-class Question(NamedTuple):
+class ReportItem(NamedTuple):
     title: str
     name: str
     values: dict[str, Any] = {}  # noqa: RUF012
@@ -35,12 +35,12 @@ class Question(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    questions: list[Question]
+    questions: list[ReportItem]
     if_empty: str = ""
     most: int = _MOST_VIEWS
 
 
-def render_report(source: Source) -> str:
+def render_report(source: RunSource) -> str:
     """The whole page. It names no clock time and no folder, so the same tables give the same page."""
     shown = [
         (section, [_view(source, each) for each in section.questions[: section.most]])
@@ -49,9 +49,9 @@ def render_report(source: Source) -> str:
     return render("report.html", sections=shown)
 
 
-def _view(source: Source, question: Question) -> View:
+def _view(source: RunSource, question: ReportItem) -> View:
     try:
-        outcome = QUESTIONS[question.name](OfSource(source), **question.values)
+        outcome = QUESTIONS[question.name](SourceQuestions(source), **question.values)
     except LedgerError as error:
         outcome = error
     title = question.title + " (sample data)" * (question.collection in source.samples)
@@ -62,7 +62,7 @@ def _address(link: Link) -> str | None:
     return f"#find={quote(str(link.arguments['flag']))}" if "flag" in link.arguments else None
 
 
-def sections(source: Source) -> list[Section]:
+def sections(source: RunSource) -> list[Section]:
     groups = source.runs(tables=[KERNELBENCH]).group_by("collection", "implementation", "model", "role")
     kernels = groups.agg(
         runs=pl.len(), passed=(col("status") == "passed").any(), generated=GENERATED.any()
@@ -77,7 +77,7 @@ def sections(source: Source) -> list[Section]:
     )
     no_kernels = "There are no generated kernels. kledger ingest RUN_FOLDER adds a KernelBench run."
     return [
-        Section("Coverage", [Question("", "coverage")]),
+        Section("Coverage", [ReportItem("", "coverage")]),
         Section("Leaderboard", list(_leaderboards(source)) if kernels["generated"].any() else [], no_kernels),
         Section("Correctness and fast_p", list(_scores(kernels)), no_kernels),
         Section(
@@ -99,17 +99,17 @@ def sections(source: Source) -> list[Section]:
             list(_throughput(source)),
             "No operation of the catalogue was timed. kledger run --source aiter fetches some.",
         ),
-        Section("Dtype sweep", [Question("", "sweeps")]),
-        Section("Tuning gains", [Question("", "tuning_gains")]),
-        Section("Runs", [Question("", "runs", {"limit": _RUNS_LISTED})]),
-        Section("Data quality", [Question("", "quality")]),
-        Section("Sources", [Question("", "sources")]),
+        Section("Dtype sweep", [ReportItem("", "sweeps")]),
+        Section("Tuning gains", [ReportItem("", "tuning_gains")]),
+        Section("Runs", [ReportItem("", "runs", {"limit": _RUNS_LISTED})]),
+        Section("Data quality", [ReportItem("", "quality")]),
+        Section("Sources", [ReportItem("", "sources")]),
     ]
 
 
-def _leaderboards(source: Source) -> Iterator[Question]:
+def _leaderboards(source: RunSource) -> Iterator[ReportItem]:
     """Also by each label that varies within a collection, such as the turn."""
-    yield Question("All models", "leaderboard")
+    yield ReportItem("All models", "leaderboard")
     labels = (
         source.runs(tables=[KERNELBENCH])
         .filter(GENERATED)
@@ -124,11 +124,11 @@ def _leaderboards(source: Source) -> Iterator[Question]:
         .collect()
     )
     yield from (
-        Question(f"By {label}", "leaderboard", {"by": label}) for label in sorted(set(varying["key"]))
+        ReportItem(f"By {label}", "leaderboard", {"by": label}) for label in sorted(set(varying["key"]))
     )
 
 
-def _scores(kernels: pl.DataFrame) -> Iterator[Question]:
+def _scores(kernels: pl.DataFrame) -> Iterator[ReportItem]:
     """Against the baseline that came with them, as on the leaderboard."""
     own_baseline = set(kernels.filter(implementation=EAGER)["collection"])
     candidates = kernels.filter(col("role").ne_missing("baseline"), col("implementation") != EAGER)
@@ -143,7 +143,7 @@ def _scores(kernels: pl.DataFrame) -> Iterator[Question]:
     for collection, selector in (
         candidates.select("collection", name.alias("name")).unique(maintain_order=True).rows()
     ):
-        yield Question(
+        yield ReportItem(
             selector,
             "score",
             {"collection": selector, "baseline": collection if collection in own_baseline else None},
@@ -151,7 +151,7 @@ def _scores(kernels: pl.DataFrame) -> Iterator[Question]:
         )
 
 
-def _compiled(source: Source) -> Iterator[Question]:
+def _compiled(source: RunSource) -> Iterator[ReportItem]:
     runs = source.runs(source.collections.keys() - _large(source)).filter(
         col("implementation").str.starts_with("torch-compile") | (col("implementation") == EAGER)
     )
@@ -166,7 +166,7 @@ def _compiled(source: Source) -> Iterator[Question]:
         .sort(-col("len").cast(pl.Int64), "collection", "implementation")
         .rows()
     ):
-        yield Question(
+        yield ReportItem(
             f"{collection} · {mode}",
             "compare",
             {"a": f"{collection}/{EAGER}", "b": f"{collection}/{mode}"},
@@ -174,11 +174,11 @@ def _compiled(source: Source) -> Iterator[Question]:
         )
 
 
-def _large(source: Source) -> set[str]:
+def _large(source: RunSource) -> set[str]:
     return {name for name, runs in source.collections.items() if runs > _LARGE}
 
 
-def _trends(source: Source) -> Iterator[Question]:
+def _trends(source: RunSource) -> Iterator[ReportItem]:
     """Each collection in which something was measured again, the longest series first."""
     own = source.runs(source.collections.keys() - _large(source) - source.public)
     times = own.group_by("collection", "external_id", "gpu_name")
@@ -190,11 +190,11 @@ def _trends(source: Source) -> Iterator[Question]:
     for name, count in (
         longest.filter(col("times") > 1).sort("times", "collection", descending=True).collect().rows()
     ):
-        yield Question(f"Changes in {name}", "regressions", {"selector": name}, name)
-        yield from [Question(f"History of {name}", "history", {"name": name}, name)] * (count >= MIN_POINTS)
+        yield ReportItem(f"Changes in {name}", "regressions", {"selector": name}, name)
+        yield from [ReportItem(f"History of {name}", "history", {"name": name}, name)] * (count >= MIN_POINTS)
 
 
-def _versions(source: Source) -> Section:
+def _versions(source: RunSource) -> Section:
     """For each framework, the newest step that is quick to compare, on the GPU where it has the most runs."""
 
     def merit(step: tuple[Release, Release]) -> tuple[object, ...]:
@@ -206,7 +206,7 @@ def _versions(source: Source) -> Section:
         {new.framework: (old, new) for old, new in steps}.values(), key=lambda step: -step[1].runs
     )
     questions = [
-        Question(
+        ReportItem(
             f"{new.framework} {old.version} to {new.version} · {new.collection}",
             "compare",
             {"a": old.selector, "b": new.selector, "by": "operation"},
@@ -222,7 +222,7 @@ def _versions(source: Source) -> Section:
     )
 
 
-def _throughput(source: Source) -> Iterator[Question]:
+def _throughput(source: RunSource) -> Iterator[ReportItem]:
     for name in suggestions.held_operations(source):
         if (
             name in operations()
@@ -230,4 +230,4 @@ def _throughput(source: Source) -> Iterator[Question]:
             and (shapes := suggestions.shapes_of(source, name)).values
         ):
             where = {key: value for key, value in shapes.example["where"].items() if key != shapes.curve}
-            yield Question(name, "best", shapes.example | {"where": where, "along": shapes.curve})
+            yield ReportItem(name, "best", shapes.example | {"where": where, "along": shapes.curve})

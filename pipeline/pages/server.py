@@ -18,10 +18,10 @@ from pipeline.errors import LedgerError, UsageError
 from pipeline.ledger import Ledger
 from pipeline.pages import suggestions
 from pipeline.pages.forms import choices_in, fields_of
-from pipeline.pages.layout import OfSource, render, view_of
-from pipeline.questions.retrying import of_one_state
+from pipeline.pages.layout import SourceQuestions, render, view_of
+from pipeline.questions.retrying import read_consistently
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import RUNS_ALLOWED
-from pipeline.questions.sources import Source
 from pipeline.records.privacy import to_pass_on
 from pipeline.render.answer import Answer, Link
 from pipeline.render.text import as_csv
@@ -72,7 +72,7 @@ class Pages:
         else:
             with self._turns:
                 try:
-                    response = of_one_state(
+                    response = read_consistently(
                         self._opened, lambda source: self._answer(source, request, name, medium)
                     )
                 except LedgerError as error:
@@ -86,16 +86,16 @@ class Pages:
             return bool(ipaddress.ip_address(host))
         return host in self._hosts
 
-    def _opened(self) -> Source:
+    def _opened(self) -> RunSource:
         RUNS_ALLOWED.set(_MOST_RUNS_READ)
         with self._opening:
             if not self._source.is_current():
                 self._source = self._ledger.source()
             return self._source
 
-    def _answer(self, source: Source, request: Request, name: str | None, medium: str | None) -> Response:
+    def _answer(self, source: RunSource, request: Request, name: str | None, medium: str | None) -> Response:
         if name is None:
-            counts = view_of("", "coverage", {}, OfSource(source).coverage(), address_of)
+            counts = view_of("", "coverage", {}, SourceQuestions(source).coverage(), address_of)
             offers = {each: choices_in(source, "compare", each) for each in ("operation", "a", "of")}
             example = [
                 each.selector
@@ -124,7 +124,7 @@ class Pages:
                 raise UsageError(
                     f"a page lists at most {_MOST_ROWS_LISTED:,} runs. The command has no such bound."
                 )
-            outcome = QUESTIONS[name](OfSource(source), **values)
+            outcome = QUESTIONS[name](SourceQuestions(source), **values)
             outcome.snapshot = source.snapshot
         except LedgerError as error:
             outcome = error
@@ -169,7 +169,7 @@ def _values_in(name: str, query: list[tuple[str, str]], shapes: suggestions.Shap
 
 
 def _seen_in(
-    source: Source, outcome: Answer | LedgerError, shapes: suggestions.Shapes | None
+    source: RunSource, outcome: Answer | LedgerError, shapes: suggestions.Shapes | None
 ) -> Mapping[str, list[str]]:
     if not shapes:
         return {}

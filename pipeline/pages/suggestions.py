@@ -12,10 +12,10 @@ import orjson
 import polars as pl
 
 from pipeline.catalogue.operations import KERNELBENCH, OTHER, operations
-from pipeline.questions.best.finding import Found, Search
-from pipeline.questions.keys import of_work
+from pipeline.questions.best.finding import Matches, Search
+from pipeline.questions.keys import work_field
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import version_order
-from pipeline.questions.sources import Source
 
 _RUNS_SAMPLED = 30_000
 _USUAL_SIZE = 12  # as a power of two
@@ -28,13 +28,13 @@ class Shapes(NamedTuple):
     curve: str | None  # a size along which that shape was swept
 
 
-def shapes_of(source: Source, operation: str) -> Shapes:
+def shapes_of(source: RunSource, operation: str) -> Shapes:
     """From the first runs of an operation. Raises LedgerError if it has none."""
-    found = Found.of(source, Search(operation, (), {}, None))
+    found = Matches.of(source, Search(operation, (), {}, None))
     listed = operations()[found.operation] if found.operation else None
-    sizes = [of_work(name) for name in listed.dimensions] if listed else [col("parameters")]
+    sizes = [work_field(name) for name in listed.dimensions] if listed else [col("parameters")]
     runs = found.runs.filter(col("latency_ns") > 0, ~col("suspect"), *[col("level").is_null()] * (not listed))
-    rows = runs.select(*sizes, precision=of_work("dtype")).head(_RUNS_SAMPLED).collect(engine="streaming")
+    rows = runs.select(*sizes, precision=work_field("dtype")).head(_RUNS_SAMPLED).collect(engine="streaming")
     if not listed and len(rows):
         parameters = [orjson.loads(text or "{}") | {"precision": dtype} for text, dtype in rows.rows()]
         rows = pl.DataFrame(parameters, infer_schema_length=None, strict=False)
@@ -72,7 +72,7 @@ def _merit(value: object) -> float:
     return -abs(log2(value) - _USUAL_SIZE) - 100 * (value.bit_count() > 1)
 
 
-def held_operations(source: Source) -> list[str]:
+def held_operations(source: RunSource) -> list[str]:
     """The catalogue's come first."""
     held = {table for table, _ in source.kinds} - {KERNELBENCH, OTHER}
     return [*(name for name in operations() if name in held), *sorted(held - operations().keys())]
@@ -89,7 +89,7 @@ class Release(NamedTuple):
         return f"{self.collection}[framework={self.framework},framework_version={self.version}]"
 
 
-def releases(source: Source) -> list[Release]:
+def releases(source: RunSource) -> list[Release]:
     """The versions of each framework in each public collection, oldest first."""
     named = source.census.filter(
         col("collection").is_in(list(source.public)), col("dataset_table") != KERNELBENCH
@@ -103,7 +103,7 @@ def releases(source: Source) -> list[Release]:
     return sorted(map(Release._make, rows), key=lambda each: (*each[:2], version_order(each.version)))
 
 
-def upgrades(source: Source) -> Iterator[tuple[Release, Release]]:
+def upgrades(source: RunSource) -> Iterator[tuple[Release, Release]]:
     """Each version with the next. One with a tenth of the runs of its framework's largest is passed over."""
     every = releases(source)
     for key in dict.fromkeys(each[:2] for each in every):

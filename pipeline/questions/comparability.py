@@ -1,7 +1,6 @@
 """Whether the times of two runs may be divided. Every answer asks here."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -92,7 +91,7 @@ class _Relation(NamedTuple):
     same_version: bool
     same_inputs: bool
     same_settings: bool
-    one_sitting: bool
+    same_day: bool
     shares_statistic: bool
     problem_a: str | None  # both are null unless they differ
     problem_b: str | None
@@ -149,7 +148,7 @@ def _relations(a: Side, b: Side, pairs: pl.DataFrame) -> pl.DataFrame:
         same_version=same("problem_digest"),
         same_inputs=(old_inputs == new_inputs).fill_null(True) | ~same("spelling"),
         same_settings=same("settings"),
-        one_sitting=(then - now).abs() <= _ONE_SITTING,
+        same_day=(then - now).abs() <= _ONE_SITTING,
         shares_statistic=same("statistic") | have("mean_ns") | have("median_ns"),
         problem_a=pl.when(renamed).then(old),
         problem_b=pl.when(renamed).then(new),
@@ -230,15 +229,15 @@ def _setting(
     if a.collection != b.collection:
         yield HOST_MAY_DIFFER
     # What neither run states is taken to have stayed the same within a day on one host.
-    one_sitting = a.collection == b.collection and pair.one_sitting
-    if old == new and (old or one_sitting):
+    same_day = a.collection == b.collection and pair.same_day
+    if old == new and (old or same_day):
         if a.environment_digest != b.environment_digest and a.gpu_name == b.gpu_name:
             yield "the GPU's memory or settings differ"
     elif changes := software_changes(old, new):
         yield f"the software differs ({', '.join(changes)})"
     else:
         yield "the software is unknown"
-    if a.cache or b.cache or not one_sitting:
+    if a.cache or b.cache or not same_day:
         yield from _must_agree("cache state", a.cache, b.cache, _OtherMethod)
 
 
@@ -291,11 +290,6 @@ def software_changes(a: Mapping[str, Any], b: Mapping[str, Any], within: str = "
         elif a[name] != b[name]:
             changes.append(f"{within}{name} {a[name]} against {b[name]}")
     return changes
-
-
-def tally(reasons: Iterable[Iterable[str]]) -> dict[str, int]:
-    """How many pairs give each reason, commonest first."""
-    return dict(Counter(reason for of_pair in reasons for reason in of_pair).most_common())
 
 
 def commonest(tallied: Mapping[str, int]) -> str:

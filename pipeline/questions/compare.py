@@ -26,12 +26,12 @@ from pipeline.questions.comparison import (
     sides_named,
 )
 from pipeline.questions.figures import Kind
+from pipeline.questions.gate_rules import GateRules
 from pipeline.questions.names import differing_parameters, names_of, near_names
-from pipeline.questions.rules import Rules
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import RUN_FIELDS, Statistic, as_json, in_reading_order, labels_of, natural_order
 from pipeline.questions.selection import value_of
 from pipeline.questions.sides import Side
-from pipeline.questions.sources import Source
 from pipeline.render import charts
 from pipeline.render.answer import (
     BLANK,
@@ -77,10 +77,10 @@ col = pl.col
 
 
 def compare(
-    source: Source,
+    source: RunSource,
     a: str,
     b: str,
-    rules: Rules,
+    rules: GateRules,
     statistic: Statistic | None,
     by: Sequence[str],
     *,
@@ -111,21 +111,17 @@ class Compared(Answer):
     """What `compare` gives."""
 
     def __init__(self, comparison: Comparison, by: Sequence[str] = ()) -> None:
-        self._of, self._by, self._pairs, self._rules = (
-            comparison,
-            list(by),
-            comparison.pairs,
-            comparison.rules,
-        )
+        self._comparison, self._by = comparison, list(by)
+        self._pairs, self._rules = comparison.pairs, comparison.rules
 
     @property
     def failures(self) -> list[str]:
-        return [*self._of.faults, *self._of.uncertainties]
+        return [*self._comparison.faults, *self._comparison.uncertainties]
 
     @property
     def verdict(self) -> str | None:
         """`pass`, `fail` or `cannot judge`. None with no gate, unless nothing could be compared."""
-        if self._of.faults or (self._of.refusal and not self._rules.is_gate):
+        if self._comparison.faults or (self._comparison.refusal and not self._rules.is_gate):
             return FAIL
         return CANNOT_JUDGE if self.failures else PASS if self._rules.is_gate else None
 
@@ -146,7 +142,7 @@ class Compared(Answer):
 
         Pairs of another method are in no mean.
         """
-        keys = self._of.b.at(self._pairs["row_b"], *(GROUP + name for name in self._by))
+        keys = self._comparison.b.at(self._pairs["row_b"], *(GROUP + name for name in self._by))
         sound = col("speedup").filter(~col("suspect"))
         return (
             self._with_methods.with_columns(keys.rename(lambda name: f"group.{name.removeprefix(GROUP)}"))
@@ -173,7 +169,7 @@ class Compared(Answer):
     @cached_property
     def _with_methods(self) -> pl.DataFrame:
         return self._pairs.with_columns(
-            other_method=self._of.paired.judged(lambda each: each.by_method, pl.Boolean)
+            other_method=self._comparison.paired.judged(lambda each: each.by_method, pl.Boolean)
         )
 
     def to_polars(self) -> pl.DataFrame:
@@ -202,28 +198,32 @@ class Compared(Answer):
         return self._alone(1).select("label", *RUN_FIELDS, "recorded_at")
 
     def _alone(self, side: int, most: int | None = None) -> pl.DataFrame:
-        return in_reading_order((self._of.a, self._of.b)[side].at(self._of.unpaired[side]["row"][:most]))
+        return in_reading_order(
+            (self._comparison.a, self._comparison.b)[side].at(self._comparison.unpaired[side]["row"][:most])
+        )
 
     @property
     def _figures(self) -> pl.DataFrame:
         counts = pl.lit(self._pairs["regression"]).gather(col("pair"))
-        return self._of.figures.with_columns(col("regression") & counts).select("pair", *_FIGURE_FIELDS)
+        return self._comparison.figures.with_columns(col("regression") & counts).select(
+            "pair", *_FIGURE_FIELDS
+        )
 
     @cached_property
     def _described(self) -> pl.DataFrame:
-        pairs = self._of.in_order(self._pairs)
-        runs = self._of.b.at(pairs["row_b"])
-        return self._of.paired.with_runs(pairs, "run_digest").with_columns(
+        pairs = self._comparison.in_order(self._pairs)
+        runs = self._comparison.b.at(pairs["row_b"])
+        return self._comparison.paired.with_runs(pairs, "run_digest").with_columns(
             *runs.select(
                 "implementation", "sample_id", "gpu", "precision", *(GROUP + name for name in self._by)
             ),
             problem=labels_of(runs),
-            reasons=self._of.paired.judged(lambda each: list(each.reasons), pl.List(pl.String)),
-            comparability=self._of.paired.judged(lambda each: each.comparability, pl.String),
+            reasons=self._comparison.paired.judged(lambda each: list(each.reasons), pl.List(pl.String)),
+            comparability=self._comparison.paired.judged(lambda each: each.comparability, pl.String),
         )
 
     def fields(self) -> dict[str, Any]:
-        of, timed, pairs = self._of, col("speedup").is_not_null(), self._described
+        comparison, timed, pairs = self._comparison, col("speedup").is_not_null(), self._described
         figures = self._figures.group_by("pair").agg(figures=pl.struct(_FIGURE_FIELDS))
         listed = pairs.join(figures, on="pair", how="left", maintain_order="left").select(
             *("problem", "verdict", "comparability", "reasons", "speedup"),
@@ -234,24 +234,22 @@ class Compared(Answer):
             not_judged="not_judged",
             metric="metric",
             figures=col("figures").fill_null([]),
-            a=as_json(of.a.at(pairs["row_a"])),
-            b=as_json(of.b.at(pairs["row_b"])),
+            a=as_json(comparison.a.at(pairs["row_a"])),
+            b=as_json(comparison.b.at(pairs["row_b"])),
         )
         only_a, only_b = self._alone(0), self._alone(1)
         groups = self.groups if self._by else pl.DataFrame()
         return {
-            **{
-                "passed": self.passed,
-                "verdict": self.verdict,
-                "failures": self.failures,
-                "a": of.a.text,
-                "b": of.b.text,
-            },
+            "passed": self.passed,
+            "verdict": self.verdict,
+            "failures": self.failures,
+            "a": comparison.a.text,
+            "b": comparison.b.text,
             "geomean_speedup": self.geomean_speedup,
             "verdicts": self.verdicts,
-            "regressions": len(of.regressed),
-            "missing": len(of.missing),
-            "not_judged": len(of.not_judged),
+            "regressions": len(comparison.regressed),
+            "missing": len(comparison.missing),
+            "not_judged": len(comparison.not_judged),
             "other_method": self._with_methods["other_method"].sum(),
             "unverified": self._doubts,
             "advice": self._advice,
@@ -281,19 +279,20 @@ class Compared(Answer):
 
     @property
     def findings(self) -> list[str]:
-        of = self._of
-        if of.refusal:
+        comparison = self._comparison
+        if comparison.refusal:
             return ["nothing could be compared"]
-        broken = len(of.regressed.filter(verdict=Verdict.BROKEN.value))
+        broken = len(comparison.regressed.filter(verdict=Verdict.BROKEN.value))
+        slower = self._rules.regressions(len(comparison.regressed) - broken)
         counts = {
             "broken": broken,
-            "new and failing or suspect": len(of.new_faults) * self._rules.is_gate,
-            "missing from B": len(of.missing),
-            "not judged": len(of.not_judged),
+            "new and failing or suspect": len(comparison.new_faults) * self._rules.is_gate,
+            "missing from B": len(comparison.missing),
+            "not judged": len(comparison.not_judged),
         }
         return [
-            *["the wrong runs may have been judged"] * bool(self._rules.is_gate and of.objections),
-            f"{self._rules.regressions(len(of.regressed) - broken)} in {counted(len(self._pairs), 'pair')}",
+            *["the wrong runs may have been judged"] * bool(self._rules.is_gate and comparison.objections),
+            f"{slower} in {counted(len(self._pairs), 'pair')}",
             *(f"{number:,} {what}" for what, number in counts.items() if number),
         ]
 
@@ -302,26 +301,31 @@ class Compared(Answer):
         return self._pairs.filter(~col("suspect"))["speedup"].count()
 
     def blocks(self, everything: bool = False) -> list[Block]:
-        of = self._of
+        comparison = self._comparison
         # With no gate there is no verdict to lead with, so a few pairs are simply shown.
         lists_all = everything or (not self._rules.is_gate and len(self._pairs) <= ROWS_SHOWN)
         reasons = (
-            [of.refusal]
-            if of.refusal
-            else list(map(capitalised, of.objections if self._rules.is_gate else []))
+            [comparison.refusal]
+            if comparison.refusal
+            else list(map(capitalised, comparison.objections if self._rules.is_gate else []))
         )
-        blocks: list[Block] = [[f"A: {_described(of.a)}", f"B: {_described(of.b)}", *reasons]]
+        blocks: list[Block] = [[f"A: {_described(comparison.a)}", f"B: {_described(comparison.b)}", *reasons]]
         blocks += [self._group_sheet(everything)] if self._by and len(self._pairs) else []
-        listed = of.regressed.head(ROWS_SHOWN)
+        listed = comparison.regressed.head(ROWS_SHOWN)
         if lists_all:
-            listed = pl.concat([of.regressed, of.in_order(self._pairs.filter(~col("regression")))])
+            listed = pl.concat(
+                [comparison.regressed, comparison.in_order(self._pairs.filter(~col("regression")))]
+            )
         if len(listed):
             sheet = Sheet(
                 _HEADINGS,
                 list(self._rows(listed, everything, lists_all)),
                 "The largest regressions" * bool(self._by and not lists_all),
             )
-            blocks += [sheet.without_empty_columns(), more(len(of.regressed) - len(listed), "regressions")]
+            blocks += [
+                sheet.without_empty_columns(),
+                more(len(comparison.regressed) - len(listed), "regressions"),
+            ]
         return [
             *blocks,
             list(self._notes(everything)),
@@ -330,11 +334,11 @@ class Compared(Answer):
         ]
 
     def _group_sheet(self, everything: bool) -> Sheet:
-        a, b, rows = self._of.a.text, self._of.b.text, []
+        a, b, rows = self._comparison.a.text, self._comparison.b.text, []
         for row in (self.groups if everything else self.groups.head(3 * ROWS_SHOWN)).iter_rows(named=True):
             values = {name: row[f"group.{name}"] for name in self._by}
             chosen = "".join(f"[{name}={value}]" for name, value in values.items())
-            link = {"a": a + chosen, "b": b + chosen, "across_gpus": self._of.across_gpus}
+            link = {"a": a + chosen, "b": b + chosen, "across_gpus": self._comparison.across_gpus}
             names: list[Cell] = [
                 Link(value, "compare", link) if all(values.values()) else value or ""
                 for value in values.values()
@@ -367,7 +371,9 @@ class Compared(Answer):
         """A pair shows its worst speed, and its memory if that is its only figure or has regressed."""
         is_memory = col("kind") == Kind.MEMORY.value
         shown = (
-            self._of.figures.join(pairs.select("pair", counts="regression"), on="pair", maintain_order="left")
+            self._comparison.figures.join(
+                pairs.select("pair", counts="regression"), on="pair", maintain_order="left"
+            )
             .with_columns(col("regression") & col("counts"))
             .with_columns(loss=pl.when("regression").then(col("worse_percent").round(0)))
             .sort("loss", descending=True, nulls_last=True, maintain_order=True)
@@ -376,8 +382,8 @@ class Compared(Answer):
             .drop("costs", "commits")
             .rename({"verdict": "of_figure"})
         )
-        names = self._of.names(pairs, whole=everything)
-        pairs = self._of.paired.with_runs(pairs, "status", "latency_ns", "run_digest")
+        names = self._comparison.names(pairs, whole=everything)
+        pairs = self._comparison.paired.with_runs(pairs, "status", "latency_ns", "run_digest")
         rows = pairs.select("pair", "verdict", "suspect", col("^(failed|status|latency_ns|run_digest)_[ab]$"))
         rows = rows.with_columns(name=pl.Series(names if everything else shortened(names), dtype=pl.String))
         rows = rows.join(shown, on="pair", how="left", maintain_order="left_right")
@@ -386,24 +392,24 @@ class Compared(Answer):
             yield [link_to_run(row["name"], row["run_digest_b"]), *_cells(row, has_intervals)]
 
     def _notes(self, everything: bool) -> Iterator[str]:
-        of, judgements = self._of, self._of.paired.judgements
+        comparison, judgements = self._comparison, self._comparison.paired.judgements
 
         def first(pairs: pl.DataFrame) -> Iterator[tuple[str, dict[str, Any]]]:
             pairs = (
-                of.in_order(pairs)
+                comparison.in_order(pairs)
                 if everything
-                else of.in_order(pairs.head(_NAMES_SEARCHED)).head(_NOTES_SHOWN)
+                else comparison.in_order(pairs.head(_NAMES_SEARCHED)).head(_NOTES_SHOWN)
             )
-            names = of.names(pairs, whole=everything)
+            names = comparison.names(pairs, whole=everything)
             return zip(
                 names if everything else shortened(names),
-                of.paired.with_runs(pairs, "flags").iter_rows(named=True),
+                comparison.paired.with_runs(pairs, "flags").iter_rows(named=True),
                 strict=True,
             )
 
         refused, suspects = self._pairs.filter("conflicts"), self._pairs.filter("suspect")
         if self._by or (len(refused) > _NOTES_SHOWN and not everything):
-            tallied = of.paired.tally(refused, lambda each: each.conflicts)
+            tallied = comparison.paired.tally(refused, lambda each: each.conflicts)
             for reason, number in list(tallied.items())[: None if everything else _NOTES_SHOWN]:
                 yield f"Incomparable, and in no mean: {reason}, for {counted(number, 'pair')}."
         else:
@@ -418,23 +424,26 @@ class Compared(Answer):
             ]
             yield f"Suspect: {name}: {'; '.join(flags) or BELOW_LAUNCH_TIME}."
         yield from [] if everything or self._by else more(len(suspects) - _NOTES_SHOWN, "suspect")
-        others = of.not_judged.filter(~col("not_judged").is_in([INCOMPARABLE, SUSPECT]))
+        others = comparison.not_judged.filter(~col("not_judged").is_in([INCOMPARABLE, SUSPECT]))
         for (reason,), pairs in others.group_by("not_judged", maintain_order=True):
-            names = ", ".join(of.names(pairs, whole=True)) if everything else of.some(pairs)
+            names = ", ".join(comparison.names(pairs, whole=True)) if everything else comparison.some(pairs)
             yield f"Not judged, as {reason}: {names}.{_REMEDIES.get(str(reason), '')}"
         if len(failing := self._pairs.filter(verdict=Verdict.BOTH_FAILED.value)):
-            yield f"Already failing in A: {of.some(failing)}."
-        if self._rules.is_gate and len(of.new_faults):
-            yield f"New in B, and failing or suspect: {some(names_of(of.new_faults, whole=False).to_list())}."
+            yield f"Already failing in A: {comparison.some(failing)}."
+        if self._rules.is_gate and len(comparison.new_faults):
+            failing_names = some(names_of(comparison.new_faults, whole=False).to_list())
+            yield f"New in B, and failing or suspect: {failing_names}."
 
     def _unpaired(self, everything: bool) -> Iterator[str]:
-        of, most = self._of, None if everything else _NAMES_SEARCHED
+        comparison, most = self._comparison, None if everything else _NAMES_SEARCHED
         alone = self._alone(0, most), self._alone(1, most)
-        for letter, side, runs, rows in zip("AB", (of.a, of.b), alone, of.unpaired, strict=True):
+        for letter, side, runs, rows in zip(
+            "AB", (comparison.a, comparison.b), alone, comparison.unpaired, strict=True
+        ):
             if len(runs):
                 whose = some(runs["implementation"].drop_nulls().unique(maintain_order=True).to_list())
                 whose = "" if (runs["implementation"] == runs["problem"]).all() else f" of {whose}"
-                among = side.runs() if len(side.standing) <= _NAMES_SEARCHED else runs
+                among = side.runs() if len(side.current) <= _NAMES_SEARCHED else runs
                 names = runs["row"].replace_strict(
                     among["row"], names_of(among, whole=everything), return_dtype=pl.String
                 )
@@ -451,14 +460,15 @@ class Compared(Answer):
                 f"Some unpaired runs differ only in {some(parameters)}. "
                 "If that is no part of the work, ingest with --set ignore=COLUMN."
             )
-        if of.set_aside:
-            yield f"Left out of B: {counted(of.set_aside, 'run')} of other commits, branches or labels."
+        if comparison.set_aside:
+            left_out = counted(comparison.set_aside, "run")
+            yield f"Left out of B: {left_out} of other commits, branches or labels."
 
     def _totals(self, lists_all: bool) -> Iterator[str]:
         if (pairs := self._pairs).is_empty():
             return
         counts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.verdicts.items() if number)
-        hint = " --all lists them." * (not lists_all and len(pairs) > len(self._of.regressed))
+        hint = " --all lists them." * (not lists_all and len(pairs) > len(self._comparison.regressed))
         yield f"{counted(len(pairs), 'pair')}: {counts}.{hint}"
         if mean := self.geomean_speedup:
             suspect = pairs["speedup"].count() - self._in_mean
@@ -466,13 +476,13 @@ class Compared(Answer):
             yield (
                 f"Geometric mean speed-up of B: {ratio(mean)}× over {counted(self._in_mean, 'pair')}{aside}."
             )
-        if outrun := sum(map(len, self._of.paired.outrun)):
+        if slower_kernels := sum(map(len, self._comparison.paired.slower_kernels)):
             yield (
                 "Where a side has several kernels for one work, its quickest stands for it, "
-                f"which leaves out {outrun:,}."
+                f"which leaves out {slower_kernels:,}."
             )
         if medians := len(
-            self._of.figures.filter("headline", statistic="median").join(
+            self._comparison.figures.filter("headline", statistic="median").join(
                 pairs.filter(col("statistic") != "median"), on="pair", how="semi"
             )
         ):
@@ -492,16 +502,16 @@ class Compared(Answer):
 
     @cached_property
     def _advice(self) -> list[str]:
-        return older_problem_advice(self._of.a, self._of.b)
+        return older_problem_advice(self._comparison.a, self._comparison.b)
 
     @property
     def _doubts(self) -> dict[str, int]:
-        return self._of.paired.tally(self._pairs.drop_nulls("kind"), lambda each: each.doubts)
+        return self._comparison.paired.tally(self._pairs.drop_nulls("kind"), lambda each: each.doubts)
 
     @cached_property
     def _cautions(self) -> list[str]:
-        of, found = self._of, [] if self._rules.is_gate else list(self._of.objections)
-        pairs = of.paired.with_runs(of.paired.frame, "run_digest", "occurrence")
+        comparison, found = self._comparison, [] if self._rules.is_gate else list(self._comparison.objections)
+        pairs = comparison.paired.with_runs(comparison.paired.frame, "run_digest", "occurrence")
         if len(pairs) and (pairs["run_digest_a"] == pairs["run_digest_b"]).all():
             found.append(
                 "A and B are the same runs. For the measurement before the newest, add @previous to A."
@@ -511,11 +521,14 @@ class Compared(Answer):
                 f"rows share a key, and {shared:,} beyond the first of each are paired by their order. "
                 "A column may be missing."
             )
-        if not of.objections and any(
-            len(s.timeline) > len(s.standing) and s.runs("by_mtime")["by_mtime"].any() for s in (of.a, of.b)
+        if not comparison.objections and any(
+            len(s.timeline) > len(s.current) and s.runs("by_mtime")["by_mtime"].any()
+            for s in (comparison.a, comparison.b)
         ):
             found.append(f"which runs are the newest rests on their files' modification times. {SET_A_TIME}")
-        unused = self._rules.unused(of.a.runs(), of.b.runs()) if self._rules.thresholds else []
+        unused = (
+            self._rules.unused(comparison.a.runs(), comparison.b.runs()) if self._rules.thresholds else []
+        )
         return found + [f'no benchmark fits the threshold of "{name}".' for name in unused]
 
     def warnings(self, everything: bool = False) -> list[str]:
@@ -548,7 +561,7 @@ class Compared(Answer):
         if timed.is_empty():
             return []
         ends = pl.concat([timed.head(_DOTS // 2), timed.tail(_DOTS // 2)]) if len(timed) > _DOTS else timed
-        rows = ends.select("low", "high", x="speedup", name=pl.Series(self._of.names(ends)))
+        rows = ends.select("low", "high", x="speedup", name=pl.Series(self._comparison.names(ends)))
         title = "Speed-ups" + f" (the {_DOTS} most extreme of {len(timed):,})" * (len(ends) < len(timed))
         return [charts.ranges(title, rows, axis, 1)]
 

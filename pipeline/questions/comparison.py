@@ -10,10 +10,11 @@ import polars as pl
 from pipeline.catalogue.bounds import LEAST_LAUNCH_NS
 from pipeline.questions.comparability import commonest
 from pipeline.questions.figures import Kind
+from pipeline.questions.gate_rules import GateRules
 from pipeline.questions.losses import figures_of_pairs, with_losses
 from pipeline.questions.names import differing_parameters, names_of
 from pipeline.questions.pairs import pair_up
-from pipeline.questions.rules import Rules
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import (
     MTIME_ORDER_TOLERANCE,
     Statistic,
@@ -24,7 +25,6 @@ from pipeline.questions.runs import (
 )
 from pipeline.questions.selection import resolve
 from pipeline.questions.sides import Side
-from pipeline.questions.sources import Source
 from pipeline.render.wording import counted, short_commit, some
 
 SET_A_TIME = "Ingest with --git, or with --set observed_at=TIME."
@@ -50,13 +50,13 @@ class Verdict(StrEnum):
     LARGER = "larger"
 
 
-def judged_statistic(statistic: Statistic | None, rules: Rules) -> Statistic | None:
+def judged_statistic(statistic: Statistic | None, rules: GateRules) -> Statistic | None:
     """A gate goes by medians, which a few outliers do not move."""
     return statistic or ("median" if rules.is_gate else None)
 
 
 def sides_named(
-    source: Source, a: str, b: str, rules: Rules, statistic: Statistic | None, *more: pl.Expr
+    source: RunSource, a: str, b: str, rules: GateRules, statistic: Statistic | None, *more: pl.Expr
 ) -> tuple[Side, Side]:
     first, second = resolve(source, a), resolve(source, b)
     old, new = (
@@ -78,11 +78,17 @@ class Comparison:
     """
 
     def __init__(
-        self, a: Side, b: Side, rules: Rules, statistic: Statistic | None = None, *, across_gpus: bool = False
+        self,
+        a: Side,
+        b: Side,
+        rules: GateRules,
+        statistic: Statistic | None = None,
+        *,
+        across_gpus: bool = False,
     ) -> None:
         # A run of another commit says nothing of the one that is judged.
-        self.set_aside = int(b.standing["other_version"].sum())
-        self.a, self.b, self.rules = a, replace(b, standing=b.standing.filter(~col("other_version"))), rules
+        self.set_aside = int(b.current["other_version"].sum())
+        self.a, self.b, self.rules = a, replace(b, current=b.current.filter(~col("other_version"))), rules
         self.across_gpus = across_gpus
         self.paired = paired = pair_up(a, self.b, across_gpus=across_gpus)
         limits = rules.limits(b.at(paired.frame["row_b"]) if rules.thresholds else paired.frame)
@@ -141,7 +147,7 @@ class Comparison:
         counts, broken = (col("limit") < inf) & ~col("is_control"), verdict == Verdict.BROKEN.value
         fails = col("regression") & (broken | (self.rules.percent is not None))
         digests = self.paired.with_runs(self.paired.frame, "run_digest")
-        left_over = self.b.standing.filter("left_over")["row"].implode()
+        left_over = self.b.current.filter("left_over")["row"].implode()
         reason = _first_that_holds(
             (digests["run_digest_a"] == digests["run_digest_b"], "A and B are the same run"),
             (col("row_b").is_in(left_over), "B's run may be left over from an earlier file"),
@@ -190,9 +196,9 @@ class Comparison:
     def unpaired(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The rows of `standing`, of A and of B, that have no partner."""
         left, right = (
-            side.standing.filter(~col("row").is_in(pl.concat([self.pairs[row], outrun]).implode()))
-            for side, row, outrun in zip(
-                (self.a, self.b), ("row_a", "row_b"), self.paired.outrun, strict=True
+            side.current.filter(~col("row").is_in(pl.concat([self.pairs[row], slower_kernels]).implode()))
+            for side, row, slower_kernels in zip(
+                (self.a, self.b), ("row_a", "row_b"), self.paired.slower_kernels, strict=True
             )
         )
         return left, right

@@ -8,9 +8,9 @@ import polars as pl
 
 from pipeline.catalogue.flags import noteworthy
 from pipeline.catalogue.operations import OTHER
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import load
 from pipeline.questions.selection import resolve, value_of
-from pipeline.questions.sources import Source
 from pipeline.render import charts
 from pipeline.render.answer import (
     BLANK,
@@ -38,7 +38,7 @@ col = pl.col
 class Sweeps(Answer):
     """What `sweeps` gives."""
 
-    def __init__(self, source: Source, selector: str | None) -> None:
+    def __init__(self, source: RunSource, selector: str | None) -> None:
         own = source.collections.keys() - source.public
         rows = (
             source.runs(own, ["gemm", OTHER]) if selector is None else resolve(source, selector).rows(source)

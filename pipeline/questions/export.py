@@ -10,7 +10,7 @@ import polars as pl
 from pipeline.catalogue import gpus, rules
 from pipeline.dataset.writing import selection_filters
 from pipeline.errors import LedgerError, UsageError
-from pipeline.questions.keys import of_work
+from pipeline.questions.keys import work_field
 from pipeline.questions.selection import values_of
 from pipeline.readers import published
 from pipeline.readers.kernelbench_upstream import FORMAT as UPSTREAM_SOURCE
@@ -33,7 +33,7 @@ def held_values(store: Store, wanted: Mapping[str, Sequence[str]]) -> dict[str, 
     runs, found = _runs_of(store, wanted), dict[str, list[str]]()
     for column, values in wanted.items():
         held, found[column] = (
-            values_of(runs, of_work(column) if column == "operation" else pl.col(column)),
+            values_of(runs, work_field(column) if column == "operation" else pl.col(column)),
             [],
         )
         for value in values:
@@ -49,7 +49,7 @@ def held_values(store: Store, wanted: Mapping[str, Sequence[str]]) -> dict[str, 
 def _meant(column: str, value: str, held: Collection[str]) -> Collection[str]:
     if column == "gpu":
         return gpus.matching(value, held)
-    aliases = rules.facts_of(None, value).recipe.operations[:1] if column == "operation" else ()
+    aliases = rules.match_rules(None, value).recipe.operations[:1] if column == "operation" else ()
     return [name for name in (value, *aliases) if name in held][:1]
 
 

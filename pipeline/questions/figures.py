@@ -5,7 +5,7 @@ from enum import StrEnum
 import orjson
 import polars as pl
 
-from pipeline.questions.sources import Source
+from pipeline.questions.run_sources import RunSource
 from pipeline.records.units import standard_of
 
 
@@ -37,7 +37,7 @@ _COLUMNS = ("row", *FIGURE_KEY, "value")
 col = pl.col
 
 
-def figures_of(source: Source, timeline: pl.DataFrame) -> pl.DataFrame:
+def figures_of(source: RunSource, timeline: pl.DataFrame) -> pl.DataFrame:
     """A row for each figure of each run that did not fail: `row`, FIGURE_KEY and `value`."""
     sound = timeline.select(
         "row", "failed", "collection", "input_id", "run_digest", "time_ns", "time_statistic"
@@ -49,7 +49,7 @@ def figures_of(source: Source, timeline: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([times.select(_COLUMNS), _other_figures(source, sound)])
 
 
-def _other_figures(source: Source, sound: pl.DataFrame) -> pl.DataFrame:
+def _other_figures(source: RunSource, sound: pl.DataFrame) -> pl.DataFrame:
     """Of several statistics of a metric, the most central is kept."""
     metric, unit = col("metric"), col("unit")
     is_memory = metric.str.contains(_MEMORY) & ~metric.str.contains(_NOT_USE)
@@ -86,7 +86,7 @@ def _other_figures(source: Source, sound: pl.DataFrame) -> pl.DataFrame:
     return found.select(_COLUMNS)
 
 
-def _memory_columns(source: Source, sound: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+def _memory_columns(source: RunSource, sound: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
     """A plain table's `peak_memory_mb` is no measurement unless a mapping says so. Its record has it."""
     ids = set(sound["input_id"].unique())
     tables = [each for each in source.inputs if each.format == "table" and each.id in ids]

@@ -13,12 +13,12 @@ from pipeline.catalogue import gpus
 from pipeline.ingestion.checkout_results import CHECKOUT_LABEL, Recorded
 from pipeline.questions.compare import Compared, headline
 from pipeline.questions.comparison import CANNOT_JUDGE, FAIL, PASS, Comparison, judged_statistic
+from pipeline.questions.gate_rules import GateRules, name_matches, names_in
 from pipeline.questions.names import names_of, near_names
-from pipeline.questions.rules import Rules, fits, names_in
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import Statistic, load, with_labels
 from pipeline.questions.selection import Selector, is_same_commit, values_of
 from pipeline.questions.sides import Side
-from pipeline.questions.sources import Source
 from pipeline.render.answer import ROWS_SHOWN, Answer, Block, Chart, Code
 from pipeline.render.wording import capitalised, counted, short_commit, some
 
@@ -29,9 +29,11 @@ col = pl.col
 class Gated(Answer):
     """What `gate` gives. `compared` is the comparison with the base, if there was one."""
 
-    def __init__(self, source: Source, recorded: Recorded, rules: Rules, statistic: Statistic | None) -> None:
+    def __init__(
+        self, source: RunSource, recorded: Recorded, rules: GateRules, statistic: Statistic | None
+    ) -> None:
         self._recorded, self._rules, self.compared, self.base = recorded, rules, None, None
-        self._faults, self._uncertainties, self._notes, self._intent = list(recorded.faults), [], [], []
+        self._faults, self._uncertainties, self._notes, self._toml_lines = list(recorded.faults), [], [], []
         options: dict[str, Any] = {"statistic": judged_statistic(statistic, rules), "renamed": rules.renamed}
         if (new := _measured_now(source, recorded, options)) is None:
             self._faults.append(
@@ -39,7 +41,7 @@ class Gated(Answer):
             )
             self._runs = 0
             return
-        self._runs = len(new.standing)
+        self._runs = len(new.current)
         main, place = _on_the_same_gpus(source.runs([recorded.main]), new), recorded.place
         held = [each for each in values_of(main, col("commit")) if each != place.commit or each == place.base]
         if order := _places_among(held, place.ancestors):
@@ -60,7 +62,7 @@ class Gated(Answer):
                 f"A is its nearest ancestor that was, {short_commit(self.base)}."
             )
         self._notes += [*_standing_steps(comparison), *_moved_controls(comparison)]
-        self._intent = list(_intent(comparison, str(self.base)))
+        self._toml_lines = list(_toml_lines(comparison, str(self.base)))
 
     def _with_no_base(self, new: Side, *, is_hidden: bool) -> None:
         runs, place = new.runs(), self._recorded.place
@@ -110,12 +112,12 @@ class Gated(Answer):
         notes = [*map(capitalised, own), *self._notes, *[dirty] * bool(self._recorded.place.changes)]
         intent: list[Block] = [
             ["If this is intended, say so in kledger.toml:"],
-            Code(["[gate]", *self._intent]),
+            Code(["[gate]", *self._toml_lines]),
         ]
         return [
             *(self.compared.blocks(everything) if self.compared else []),
             notes,
-            *intent * bool(self._intent),
+            *intent * bool(self._toml_lines),
         ]
 
     def warnings(self, everything: bool = False) -> list[str]:
@@ -139,12 +141,12 @@ class Gated(Answer):
             "runs": self._runs,
             "headline": self.headline,
             "notes": self._notes,
-            "to_accept": self._intent,
+            "to_accept": self._toml_lines,
         }
         return verdict | (self.compared.fields() if self.compared else {"pairs": []}) | verdict | about | said
 
 
-def _measured_now(source: Source, recorded: Recorded, options: dict[str, Any]) -> Side | None:
+def _measured_now(source: RunSource, recorded: Recorded, options: dict[str, Any]) -> Side | None:
     place = recorded.place
     is_own = (
         col("labels").map.get(CHECKOUT_LABEL) == recorded.state
@@ -156,7 +158,7 @@ def _measured_now(source: Source, recorded: Recorded, options: dict[str, Any]) -
         return None
     name = recorded.collection + f"@{short_commit(place.commit)}" * (not place.changes)
     side = Side.of(source, Selector(name, recorded.collection), runs)
-    return replace(side, standing=side.standing.filter(~col("left_over")))
+    return replace(side, current=side.current.filter(~col("left_over")))
 
 
 def _on_the_same_gpus(runs: pl.LazyFrame, new: Side) -> pl.LazyFrame:
@@ -177,7 +179,7 @@ def _places_among(commits: Sequence[str], ancestors: Sequence[str]) -> dict[str,
 
 
 def _reference(
-    source: Source,
+    source: RunSource,
     recorded: Recorded,
     main: pl.LazyFrame,
     new: Side,
@@ -208,7 +210,7 @@ def _reference(
     newest = side.runs().filter(
         col("commit") == col("commit").last().over(benchmark, pl.when(~still_fails).then("family"))
     )
-    return replace(side, standing=newest.select("row", other_version=False, left_over=False))
+    return replace(side, current=newest.select("row", other_version=False, left_over=False))
 
 
 def _standing_steps(comparison: Comparison) -> Iterator[str]:
@@ -231,7 +233,7 @@ def _standing_steps(comparison: Comparison) -> Iterator[str]:
                 )
                 (names,) = names_in(run)
                 if not any(
-                    fits(each.benchmark, names) and percent <= each.slower_by
+                    name_matches(each.benchmark, names) and percent <= each.slower_by
                     for each in comparison.rules.accept
                 ):
                     found.append(
@@ -261,7 +263,7 @@ def _moved_controls(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _intent(comparison: Comparison, base: str) -> Iterator[str]:
+def _toml_lines(comparison: Comparison, base: str) -> Iterator[str]:
     """The lines of `[gate]` that would let it pass."""
 
     def quoted(name: str) -> str:

@@ -10,12 +10,12 @@ from pipeline.errors import UsageError
 from pipeline.questions import selection
 from pipeline.questions.comparison import SET_A_TIME
 from pipeline.questions.figures import AS_A_TIME, KINDS
-from pipeline.questions.keys import of_work
+from pipeline.questions.keys import work_field
 from pipeline.questions.names import names_of
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import natural_order, with_labels
 from pipeline.questions.selection import UnknownName, has_any, refuse_previous, resolve, tables_of
-from pipeline.questions.series import Measured, cuts_of, steps_of
-from pipeline.questions.sources import Source
+from pipeline.questions.series import SeriesRuns, cuts_of, steps_of
 from pipeline.render import charts
 from pipeline.render.answer import (
     BLANK,
@@ -58,17 +58,17 @@ class _Point(NamedTuple):
     step: str | None = None
 
 
-def history(source: Source, name: str, where: Mapping[str, object]) -> "History":
+def history(source: RunSource, name: str, where: Mapping[str, object]) -> "History":
     runs = selection.where(_named(source, name), name, where)
     counts = dict(runs.group_by("collection").len().collect(engine="streaming").rows())
     if sum(counts.values()) > _MOST_RUNS:
         options = choices(f"{collection}/{name}" for collection in counts)
         remedy = f"Name one of: {options}." if len(counts) > 1 else "Pick a shape with --where KEY=VALUE."
         raise UsageError(f'"{name}" has {sum(counts.values()):,} runs. {remedy}')
-    return History(name, _points(Measured.read(source, runs)))
+    return History(name, _points(SeriesRuns.read(source, runs)))
 
 
-def _named(source: Source, name: str) -> pl.LazyFrame:
+def _named(source: RunSource, name: str) -> pl.LazyFrame:
     """A selector, or else a problem, an operation or an implementation, in one collection or in any."""
 
     def called(runs: pl.LazyFrame, own: str) -> pl.LazyFrame | None:
@@ -96,7 +96,7 @@ def _is_called(name: str) -> pl.Expr:
     """A KernelBench problem may be named with its level, and without `.py`."""
     level, _, problem = name.rpartition("/")
     named = (col("implementation") == name) | col("problem").is_in([name, f"{name}.py"])
-    named |= (of_work("operation") == name) & col("level").is_null()
+    named |= (work_field("operation") == name) & col("level").is_null()
     return (
         named | (col("problem").is_in([problem, f"{problem}.py"]) & (col("level") == level))
         if level
@@ -104,7 +104,7 @@ def _is_called(name: str) -> pl.Expr:
     )
 
 
-def _points(measured: Measured) -> pl.DataFrame:
+def _points(measured: SeriesRuns) -> pl.DataFrame:
     """A row for each point of each series, oldest first: _POINTS and its run's columns.
 
     `step` is the verdict of a change that starts there. A failure is a point with no `value`.

@@ -16,7 +16,7 @@ CONDITIONS = ("gpu_name", "types", "family", *METHOD)
 col = pl.col
 
 
-def of_work(field: str) -> pl.Expr:
+def work_field(field: str) -> pl.Expr:
     return col("work").struct.field(field)
 
 
@@ -26,13 +26,13 @@ def is_catalogued() -> pl.Expr:
 
 def shape() -> pl.Expr:
     """An operation of the catalogue with its dimensions."""
-    return pl.struct(of_work(name) for name in ("operation", *dimensions())).hash()
+    return pl.struct(work_field(name) for name in ("operation", *dimensions())).hash()
 
 
 def task() -> pl.Expr:
     """An operation's dimensions; or a KernelBench problem; or else a problem's name and parameters."""
     numbered = pl.struct("level", "problem_id", pl.when(col("problem_id").is_null()).then("problem"))
-    named = pl.struct(pl.coalesce("problem", "workload_digest"), "parameters", of_work("settings"))
+    named = pl.struct(pl.coalesce("problem", "workload_digest"), "parameters", work_field("settings"))
     return (
         pl.when(col("level").is_not_null())
         .then(numbered.hash())
@@ -44,9 +44,9 @@ def task() -> pl.Expr:
 
 def types() -> pl.Expr:
     """`bf16`, with any type that its name does not imply: `bf16 kv=fp8`, `int4_wo fp16×int4`."""
-    activation, weight, kv = (of_work(f"{name}_dtype") for name in ("activation", "weight", "kv"))
+    activation, weight, kv = (work_field(f"{name}_dtype") for name in ("activation", "weight", "kv"))
     return pl.concat_str(
-        of_work("dtype"),
+        work_field("dtype"),
         pl.when(weight != activation).then(activation + "×" + weight),
         pl.when(kv != activation).then("kv=" + kv),
         separator=" ",
@@ -54,7 +54,7 @@ def types() -> pl.Expr:
     ).replace("", None)
 
 
-def measured_thing() -> pl.Expr:
+def benchmark() -> pl.Expr:
     """Equal for measurements of one thing, of which the newest stands.
 
     `line` is a collection, or one branch.

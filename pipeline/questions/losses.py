@@ -7,17 +7,16 @@ import polars as pl
 
 from pipeline.questions import keys
 from pipeline.questions.figures import AS_A_TIME, FIGURE_KEY, Kind, as_cost, in_one_unit
+from pipeline.questions.gate_rules import DEFAULT_THRESHOLD, GateRules, name_matches, names_in
 from pipeline.questions.noise import RECENT_POINTS, Expectation, expectations
 from pipeline.questions.pairs import Pairs
-from pipeline.questions.rules import DEFAULT_THRESHOLD, Rules, fits, names_in
 from pipeline.questions.runs import Statistic
 from pipeline.questions.selection import is_same_commit
-from pipeline.questions.steps import MIN_POINTS
+from pipeline.questions.steps import MIN_POINTS, Z_95
 from pipeline.records.frames import from_tuples
 
 _COLUMNS = ("pair", *FIGURE_KEY, "a", "b", "ratio", "low", "high", "noise_known", "tie")
 _SAME_FIGURE = ["kind", "metric", "nth", "unit"]
-_Z_95 = 1.96
 col = pl.col
 
 
@@ -55,7 +54,7 @@ def figures_of_pairs(paired: Pairs, statistic: Statistic | None) -> tuple[pl.Dat
     return figures.with_columns(headline=col("pair").is_first_distinct()), lost
 
 
-def with_losses(figures: pl.DataFrame, paired: Pairs, rules: Rules) -> pl.DataFrame:
+def with_losses(figures: pl.DataFrame, paired: Pairs, rules: GateRules) -> pl.DataFrame:
     """`figures` have each pair's `limit`. It adds what a gate goes by:
 
     - `points`, `usual` and `noise_percent`: A's history if it has one, its level, and what chance may add.
@@ -102,7 +101,7 @@ def with_losses(figures: pl.DataFrame, paired: Pairs, rules: Rules) -> pl.DataFr
     noise_percent = (col("allowed").exp() - 1) * 100
     certain = (col("high") * level < 1) & (worse > noise_percent.fill_null(0))
     spread = pl.coalesce(
-        _Z_95 * col("deviation"), pl.when("noise_known").then((col("high") / col("low")).log() / 2)
+        Z_95 * col("deviation"), pl.when("noise_known").then((col("high") / col("low")).log() / 2)
     )
     return figures.with_columns(
         usual=pl.when("is_shown").then(reference),
@@ -163,7 +162,7 @@ def _histories(paired: Pairs) -> pl.DataFrame:
     )
 
 
-def _accepted_limits(figures: pl.DataFrame, paired: Pairs, rules: Rules) -> pl.Series:
+def _accepted_limits(figures: pl.DataFrame, paired: Pairs, rules: GateRules) -> pl.Series:
     """An accepted step raises a limit until the series has taken it."""
     runs = paired.with_runs(paired.frame, "commit")
     names, own_commits = names_in(paired.b.at(runs["row_b"])), runs["commit_a"]
@@ -172,7 +171,7 @@ def _accepted_limits(figures: pl.DataFrame, paired: Pairs, rules: Rules) -> pl.S
         costs, commits = figure["costs"] or [1], figure["commits"] or [own_commits[figure["pair"]]]
         limits = [figure["limit"]]
         margin = max(1 + figure["limit"] / 100, np.exp(figure["allowance_of_newest"] or 0))
-        for each in (each for each in rules.accept if fits(each.benchmark, names[figure["pair"]])):
+        for each in (each for each in rules.accept if name_matches(each.benchmark, names[figure["pair"]])):
             for place in (
                 n for n, commit in enumerate(commits) if commit and is_same_commit(commit, each.after)
             ):

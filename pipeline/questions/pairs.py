@@ -15,29 +15,20 @@ from pipeline.questions import keys
 from pipeline.questions.comparability import Judgement, judge
 from pipeline.questions.runs import TIME_COLUMNS, Statistic
 from pipeline.questions.sides import Side
+from pipeline.questions.steps import Z_95
 from pipeline.render.wording import choices
 
 # These part runs of one key only where both sides have several. Else each run gets the other side's one.
 _NUMBERINGS = ("sample_id", "occurrence", "spelling")
 _TO_PAIR = (
-    *("row", "collection", "source", "level", "problem", "parameters", "settings", "implementation", "model"),
-    *(
-        *keys.WORK,
-        *_NUMBERINGS,
-        "gpu_name",
-        "family",
-        *keys.METHOD,
-        "suspect",
-        "latency_ns",
-        "framework",
-        "variant",
-    ),
+    *("row", "collection", "source", "level", "problem", "parameters"),
+    *("settings", "implementation", "model", *keys.WORK, *_NUMBERINGS, "gpu_name"),
+    *("family", *keys.METHOD, "suspect", "latency_ns", "framework", "benchmark"),
 )
 _OF_A_TIME = (
     *("latency_ns", "statistic", *TIME_COLUMNS.values(), "std_ns", "samples"),
     *("ci95_low_ns", "ci95_high_ns", "significant_digits", "failed"),
 )
-_Z_95 = 1.96
 col = pl.col
 
 
@@ -47,9 +38,8 @@ class Pairs:
     b: Side
     frame: pl.DataFrame  # `pair`, `row_a`, `row_b`, `judgement`, and whether it `conflicts` or is `unlike`
     judgements: list[Judgement]
-    outrun: tuple[
-        pl.Series, pl.Series
-    ]  # on each side, the rows that gave way to a quicker kernel for their work
+    # For A and for B, the rows that were left out because the side has a quicker kernel for their work.
+    slower_kernels: tuple[pl.Series, pl.Series]
 
     def with_runs(self, frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
         """Adds these columns of both runs, with `_a` and `_b` after their names."""
@@ -125,7 +115,7 @@ def pair_up(
     left, right = (side.runs(*dict.fromkeys((*_TO_PAIR, *key, *prefer))) for side in (a, b))
     key, by_speed = (list(key), False) if key else _key(a, b, left, right)
     kept = [_quickest(runs) if by_speed else runs for runs in (left, right)]
-    outrun = [
+    slower_kernels = [
         runs.join(own, on="row", how="anti")["row"] for runs, own in zip((left, right), kept, strict=True)
     ]
     left, right = kept
@@ -135,11 +125,11 @@ def pair_up(
         if right["problem_digest"].count()
         else left.clear()
     )
-    earlier = earlier.unique(["variant", "occurrence", "problem_digest"], keep="last").join(
+    earlier = earlier.unique(["benchmark", "occurrence", "problem_digest"], keep="last").join(
         left, on="row", how="anti"
     )
     left = pl.concat([left.with_columns(is_earlier=False), earlier.with_columns(is_earlier=True)])
-    left, right = _slotted(left, right, key, () if share else _NUMBERINGS)
+    left, right = _with_pairing_key(left, right, key, () if share else _NUMBERINGS)
 
     alike = [name for name in (*keys.WORK[1:], *keys.CONDITIONS) if not (across_gpus and name == "gpu_name")]
     exact = _options(left, right, ["key", *dict.fromkeys((*alike, *prefer))], ())
@@ -160,7 +150,7 @@ def pair_up(
         .select("row_a", "row_b", "judgement", "unlike", col("conflicts") > 0)
         .with_row_index("pair")
     )
-    return Pairs(a, b, frame, judgements, (outrun[0], outrun[1]))
+    return Pairs(a, b, frame, judgements, (slower_kernels[0], slower_kernels[1]))
 
 
 def _key(a: Side, b: Side, left: pl.DataFrame, right: pl.DataFrame) -> tuple[list[str], bool]:
@@ -190,9 +180,8 @@ def _key(a: Side, b: Side, left: pl.DataFrame, right: pl.DataFrame) -> tuple[lis
             and not runs["level"].count()
         )
     ]:
-        if (
-            len(own) == 1 and own[0] is right and len(crowded) == 2
-        ):  # each of one's own kernels against the public best
+        # Each of the user's kernels in B is compared with the quickest public one in A.
+        if len(own) == 1 and own[0] is right and len(crowded) == 2:
             return key, True
         collection = own[0]["collection"][0]
         options = choices(f"{collection}/{name}" for name in own[0]["implementation"].unique())
@@ -246,7 +235,7 @@ def _with_several(runs: pl.DataFrame, column: str, *key: str) -> pl.Series:
     return hashes.filter(hashes.is_duplicated())
 
 
-def _slotted(
+def _with_pairing_key(
     left: pl.DataFrame, right: pl.DataFrame, key: list[str], numberings: Sequence[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Adds `key`, which takes in each numbering where both sides need it."""
@@ -285,7 +274,7 @@ def _options(left: pl.DataFrame, right: pl.DataFrame, on: list[str], prefer: Seq
     return joined.select(
         *("row_a", "row_b", "is_earlier", "suspect", "latency_ns"),
         unlike=pl.any_horizontal(unlike).fill_null(False) if len(on) == 1 else False,
-        strangers=pl.sum_horizontal(
+        mismatches=pl.sum_horizontal(
             pl.lit(0), *(col(f"{n}_a").ne_missing(col(f"{n}_b")) for n in prefer)
         ).cast(pl.Int64),
         respelled=col("spelling_a") != col("spelling_b"),
@@ -302,14 +291,8 @@ def _closest(options: pl.DataFrame, share: bool, by_speed: bool) -> pl.DataFrame
         return options
     speed = ["suspect", "latency_ns"] if by_speed else []
     order = (
-        "conflicts",
-        "is_earlier",
-        "unlike",
-        "strangers",
-        *speed,
-        "respelled",
-        "apart_sample_id",
-        "apart_occurrence",
+        *("conflicts", "is_earlier", "unlike", "mismatches"),
+        *(*speed, "respelled", "apart_sample_id", "apart_occurrence"),
     )
     ranked = options.sort(*order, "row_b", -col("row_a").cast(pl.Int64), nulls_last=True)
     first = ranked.filter(col("row_b").is_first_distinct())
@@ -344,7 +327,7 @@ def _with_range(side: str) -> list[pl.Expr]:
     statistic = pl.coalesce("shared", own)
     ns = _time(side, statistic)
     stated = statistic.eq_missing(own) & low.is_not_null() & high.is_not_null()
-    half = pl.when((statistic == "mean") & (samples > 1)).then(_Z_95 * std / samples.sqrt())
+    half = pl.when((statistic == "mean") & (samples > 1)).then(Z_95 * std / samples.sqrt())
     bottom = pl.when(stated).then(pl.min_horizontal(low, ns)).otherwise(ns - half.fill_null(0))
     top = pl.when(stated).then(pl.max_horizontal(high, ns)).otherwise(ns + half.fill_null(0))
     return [

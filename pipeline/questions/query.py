@@ -21,7 +21,7 @@ from pipeline.store.columns import RUNS, TABLES, Table
 from pipeline.store.copies import originals
 from pipeline.store.store import Files, Store
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 # CREATE reaches only the database in memory, as ATTACH is refused. MULTI is what PIVOT becomes.
 _READING = (StatementType.SELECT, StatementType.CREATE, StatementType.MULTI)
@@ -31,7 +31,7 @@ _ABOUT_TABLES = re.compile(
 )
 
 
-def run_query(store: Store | Dataset, sql: str, take: Callable[[duckdb.DuckDBPyRelation], Answer]) -> Answer:
+def run_query(store: Store | Dataset, sql: str, take: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
     """What `take` makes of the result of the last statement in `sql`.
 
     `take` may be called again after it has failed, so it must not yet show anything to the user.
@@ -41,7 +41,7 @@ def run_query(store: Store | Dataset, sql: str, take: Callable[[duckdb.DuckDBPyR
     return read_again_if_overlapped(store, lambda: _attempt(store, sql, take))
 
 
-def _attempt(store: Store | Dataset, sql: str, take: Callable[[duckdb.DuckDBPyRelation], Answer]) -> Answer:
+def _attempt(store: Store | Dataset, sql: str, take: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
     with tempfile.TemporaryDirectory(prefix="kledger-") as spill, _connect(spill) as connection:
         try:
             *preparations, last = _statements(connection, sql)

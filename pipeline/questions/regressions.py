@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from pipeline.catalogue.flags import BELOW_MEMORY_FLOOR
-from pipeline.questions.changes_in_series import BROKEN, Found
 from pipeline.questions.compare import headline
 from pipeline.questions.comparison import CANNOT_JUDGE, FAIL, PASS, SET_A_TIME
 from pipeline.questions.figures import Kind
-from pipeline.questions.rules import Rules
+from pipeline.questions.gate_rules import GateRules
+from pipeline.questions.regression_search import BROKEN, SeriesFindings
 from pipeline.questions.runs import as_json, natural_order
 from pipeline.questions.steps import MIN_POINTS
 from pipeline.render import charts
@@ -20,16 +20,8 @@ from pipeline.render.charts import Axis
 from pipeline.render.wording import capitalised, counted, duration, figure, short_commit, shortened, some
 
 _OF_A_SUBJECT = (
-    "collection",
-    "line",
-    "label",
-    "implementation",
-    "lineage",
-    "gpu",
-    "precision",
-    "branch",
-    "sample_id",
-    "family",
+    *("collection", "line", "label", "implementation", "lineage"),
+    *("gpu", "precision", "branch", "sample_id", "family"),
 )
 _OF_AN_EDGE = ("commit", "recorded_at", "latency_ns", "status")
 col = pl.col
@@ -38,7 +30,7 @@ col = pl.col
 class Regressions(Answer):
     """What `regressions` gives."""
 
-    def __init__(self, found: Found, rules: Rules) -> None:
+    def __init__(self, found: SeriesFindings, rules: GateRules) -> None:
         self._found, self._rules = found, rules
         before, after, verdict = pl.concat(found.last_before), pl.concat(found.first_after), col("verdict")
         is_broken, is_time = verdict == BROKEN, col("kind") == Kind.TIME.value
@@ -136,25 +128,17 @@ class Regressions(Answer):
         steps = self._changes.select(
             col("label").alias("problem"),
             *(
-                "verdict",
-                "regression",
-                "metric",
-                "unit",
-                "before",
-                "after",
-                "change_percent",
-                "worse_percent",
+                *("verdict", "regression", "metric", "unit"),
+                *("before", "after", "change_percent", "worse_percent"),
             ),
             *("before_ns", "after_ns", "points_before", "points_after", "below_memory_floor", "changes"),
             *("last_good_commit", "first_bad_commit", "last_before", "first_after"),
         )
         return {
-            **{
-                "passed": self.passed,
-                "verdict": self.verdict,
-                "failures": self.failures,
-                "series": self._found.series,
-            },
+            "passed": self.passed,
+            "verdict": self.verdict,
+            "failures": self.failures,
+            "series": self._found.series,
             "regressions": (verdicts == "regression").sum(),
             "broken": (verdicts == BROKEN).sum(),
             "ordered_by_modification_time": self._found.by_mtime,

@@ -7,14 +7,14 @@ from pipeline.errors import LedgerError, StoreError
 from pipeline.store.store import Store
 
 if TYPE_CHECKING:
-    from pipeline.questions.sources import Source
+    from pipeline.questions.run_sources import RunSource
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _ATTEMPTS = 8
 
 
-def read_again_if_overlapped(store: Store, read: Callable[[], Answer]) -> Answer:
+def read_again_if_overlapped(store: Store, read: Callable[[], T]) -> T:
     """A torn read can fail in any way, so what counts is whether a table changed meanwhile."""
     for _ in range(_ATTEMPTS):
         before = store.table_versions()
@@ -28,7 +28,7 @@ def read_again_if_overlapped(store: Store, read: Callable[[], Answer]) -> Answer
     raise StoreError(f"{store.location} kept changing while it was read. Try again when the write is done.")
 
 
-def of_one_state(opened: Callable[[], "Source"], read: Callable[["Source"], Answer]) -> Answer:
+def read_consistently(opened: Callable[[], "RunSource"], read: Callable[["RunSource"], T]) -> T:
     """What was read while the source changed is read again. The last attempt stands if it did not fail."""
     for attempt in range(_ATTEMPTS):
         source = opened()

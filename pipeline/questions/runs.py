@@ -11,8 +11,8 @@ import polars as pl
 from pipeline.catalogue.operations import dimensions
 from pipeline.errors import UsageError
 from pipeline.questions import keys
-from pipeline.questions.keys import of_work
-from pipeline.questions.sources import Source
+from pipeline.questions.keys import work_field
+from pipeline.questions.run_sources import RunSource
 from pipeline.records import hardware
 from pipeline.records.frames import by_value, from_tuples
 from pipeline.records.observation import Flag, Status
@@ -51,7 +51,7 @@ col = pl.col
 
 
 def load(
-    source: Source,
+    source: RunSource,
     rows: pl.LazyFrame,
     *more: pl.Expr | str,
     statistic: Statistic | None = None,
@@ -59,7 +59,7 @@ def load(
     renamed: Mapping[str, str] | None = None,
     commit_order: Mapping[str, int] | None = None,
 ) -> pl.DataFrame:
-    """Rows of `Source.runs`, with the parts of the keys and `more`. It also adds:
+    """Rows of `RunSource.runs`, with the parts of the keys and `more`. It also adds:
 
     - `moment`: the time of the run's commit where that was given, else `recorded_at`.
     - `by_mtime`: whether that is only a file's modification time.
@@ -82,13 +82,13 @@ def load(
         .select(
             *_AS_STORED,
             *more,
-            of_work("operation"),
+            work_field("operation"),
             labels=col("labels").map.entries(),
-            settings=pl.when(col("level").is_null()).then(of_work("settings")),
+            settings=pl.when(col("level").is_null()).then(work_field("settings")),
             task=keys.task(),
             types=keys.types(),
             spelling=pl.when(col("level").is_null()).then(
-                pl.struct("problem", "parameters", of_work("settings")).hash()
+                pl.struct("problem", "parameters", work_field("settings")).hash()
             ),
             sizes=pl.when(col("parameters").is_null() & keys.is_catalogued()).then(sizes_text()),
             workload=pl.when(col("workload_digest").is_not_null()).then(col("workload_digest").hash()),
@@ -125,7 +125,7 @@ def load(
     places = runs.select(pl.arg_sort_by(order, maintain_order=True)).to_series()
     runs.drop_in_place("protocol_digest")
     runs = _compacted(runs, places) if not places.is_sorted() else runs
-    return runs.with_columns(variant=keys.measured_thing()).with_row_index("row")
+    return runs.with_columns(benchmark=keys.benchmark()).with_row_index("row")
 
 
 def _compacted(runs: pl.DataFrame, order: pl.Series | None = None) -> pl.DataFrame:
@@ -145,7 +145,7 @@ def _compacted(runs: pl.DataFrame, order: pl.Series | None = None) -> pl.DataFra
     return compact
 
 
-def _with_inputs(source: Source, runs: pl.DataFrame) -> pl.DataFrame:
+def _with_inputs(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
     """An entry's own timestamp overrules the time that `--git` gives, but its input still holds that."""
     ids = runs["input_id"].unique()
     held = set(ids)
@@ -223,9 +223,9 @@ def flags_among(flags: Collection[str], column: str = "flags") -> pl.Expr:
     return col(column).list.filter(pl.element().is_in([str(flag) for flag in flags]))
 
 
-def sizes_text(names: Collection[str] | None = None) -> pl.Expr:
+def sizes_text() -> pl.Expr:
     """`m=1 n=2 k=3`, from the column `work`."""
-    pairs = (f"{name}=" + of_work(name).cast(pl.String) for name in names or dimensions())
+    pairs = (f"{name}=" + work_field(name).cast(pl.String) for name in dimensions())
     return pl.concat_str(pairs, separator=" ", ignore_nulls=True)
 
 

@@ -13,8 +13,8 @@ import polars as pl
 from pipeline.catalogue import gpus, types
 from pipeline.catalogue.operations import KERNELBENCH, OTHER
 from pipeline.errors import LedgerError, UsageError
-from pipeline.questions.keys import of_work
-from pipeline.questions.sources import Source
+from pipeline.questions.keys import work_field
+from pipeline.questions.run_sources import RunSource
 from pipeline.records.observation import BUILT_IN, LABEL_PREFIX
 from pipeline.records.resource import token
 from pipeline.render.wording import choices
@@ -43,7 +43,7 @@ class Selector:
     conditions: tuple[pl.Expr, ...] = ()
     tables: tuple[str, ...] | None = None  # those of the dataset that may hold its runs
 
-    def rows(self, source: Source, *, of_every_commit: bool = False) -> pl.LazyFrame:
+    def rows(self, source: RunSource, *, of_every_commit: bool = False) -> pl.LazyFrame:
         """The commits before the one that it names are that commit's history."""
         filters = list(self.conditions)
         filters += [col("implementation") == self.implementation] if self.implementation is not None else []
@@ -53,7 +53,7 @@ class Selector:
         return runs.filter(filters) if filters else runs
 
 
-def resolve(source: Source, text: str) -> Selector:
+def resolve(source: RunSource, text: str) -> Selector:
     """A name that itself holds `@`, `/` or brackets is tried whole first."""
     pairs = [pair for group in _CONDITIONS.findall(text) for pair in re.split(r",\s*(?=[\w.]+=)", group)]
     bare = _CONDITIONS.sub("", text)
@@ -71,7 +71,7 @@ def resolve(source: Source, text: str) -> Selector:
     raise _unknown(source, readings[-1][0] if readings else text)
 
 
-def _in_collection(source: Source, name: str) -> tuple[str, str | None] | None:
+def _in_collection(source: RunSource, name: str) -> tuple[str, str | None] | None:
     collection, _, implementation = name.partition("/")
     if collection not in source.collections:
         return None
@@ -80,7 +80,7 @@ def _in_collection(source: Source, name: str) -> tuple[str, str | None] | None:
     return collection, implementation or None
 
 
-def _implementation(source: Source, name: str) -> tuple[str, str | None] | None:
+def _implementation(source: RunSource, name: str) -> tuple[str, str | None] | None:
     holders = values_of(source.runs().filter(implementation=name), col("collection"))
     if len(holders) > 1:
         options = choices(f"{holder}/{name}" for holder in holders)
@@ -88,7 +88,7 @@ def _implementation(source: Source, name: str) -> tuple[str, str | None] | None:
     return (holders[0], name) if holders else None
 
 
-def _unknown(source: Source, name: str) -> UnknownName:
+def _unknown(source: RunSource, name: str) -> UnknownName:
     collection, _, implementation = name.partition("/")
     if collection in source.collections:
         options = choices(values_of(source.runs([collection]), col("implementation")), implementation)
@@ -106,12 +106,20 @@ def values_of(runs: pl.LazyFrame, value: pl.Expr) -> list[str]:
     return held.drop_nulls().cast(pl.String).to_list()
 
 
-def tables_of(source: Source, operation: str) -> tuple[str, ...] | None:
+def gpus_named(source: RunSource, name: str) -> list[str]:
+    """The GPUs with runs that `name` matches: `H100` matches every H100. Raises LedgerError if none does."""
+    held = sorted({gpu for _, gpu in source.kinds if gpu})
+    if not (fitting := gpus.matching(name, held)):
+        raise LedgerError(f"no run is on a GPU named {name!r}. They are on: {choices(held, name)}.")
+    return fitting
+
+
+def tables_of(source: RunSource, operation: str) -> tuple[str, ...] | None:
     """None unless it names a table of the dataset that has runs."""
     return (operation, KERNELBENCH, OTHER) if any(table == operation for table, _ in source.kinds) else None
 
 
-def narrowed(source: Source, selector: Selector, key: str, value: str) -> Selector:
+def narrowed(source: RunSource, selector: Selector, key: str, value: str) -> Selector:
     if key == "operation":
         selector = replace(selector, tables=tables_of(source, value))
     runs = selector.rows(source)
@@ -145,12 +153,12 @@ def _places_of(key: str) -> list[pl.Expr]:
     if key.startswith(LABEL_PREFIX):
         return [label]
     name = "dtype" if key == "precision" else key.lower()
-    own = [of_work(name)] if name in _OF_WORK else [col(name)] if name in _COLUMNS else []
+    own = [work_field(name)] if name in _OF_WORK else [col(name)] if name in _COLUMNS else []
     if name in ("framework", "framework_version", "operation", "dtype"):
         return [*own, label]
     unset = own[0].is_null() if own else pl.lit(True)  # which spares the other rows the search
     parameter = pl.when(unset).then("parameters").str.extract(rf'[{{,]"{token(key)}":"?((?:[^",}}\\]|\\.)*)')
-    setting = pl.when(unset).then(of_work("settings")).str.extract(rf"(?:^| ){token(key)}=(\S*)")
+    setting = pl.when(unset).then(work_field("settings")).str.extract(rf"(?:^| ){token(key)}=(\S*)")
     return [label, *(each.cast(pl.String) for each in own), parameter, setting]
 
 
@@ -200,7 +208,7 @@ def spellings_of_commit(held: list[str], name: str) -> list[str]:
     return found
 
 
-def _at(source: Source, selector: Selector, when: str) -> Selector:
+def _at(source: RunSource, selector: Selector, when: str) -> Selector:
     """A commit goes before a time, as the start of a hash can be all digits."""
     if when == _PREVIOUS:
         return replace(selector, previous=True)

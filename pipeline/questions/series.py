@@ -14,33 +14,33 @@ import polars as pl
 from pipeline.questions import keys
 from pipeline.questions.figures import FIGURE_KEY, Kind, figures_of, in_one_unit
 from pipeline.questions.pairs import rounding_ns
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import MTIME_ORDER_TOLERANCE, load
 from pipeline.questions.sides import with_occurrences
-from pipeline.questions.sources import Source
 from pipeline.questions.steps import MIN_POINTS, Values, find_steps
 
 # A failure seldom states how it would have been measured. It belongs to every series that it agrees with.
 _ALWAYS_STATED = ("line", "task", "spelling", "lineage", "model", "sample_id")
 col = pl.col
 
-Series = dict[str, Any]  # a row of `Measured.series`
+Series = dict[str, Any]  # a row of `SeriesRuns.series`
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class SeriesRuns:
     """A timeline in which each run has a `subject`, equal for one series, and a `point` in time."""
 
     timeline: pl.DataFrame
     figures: pl.DataFrame
 
     @classmethod
-    def read(cls, source: Source, runs: pl.LazyFrame, **options: Any) -> Self:
+    def read(cls, source: RunSource, runs: pl.LazyFrame, **options: Any) -> Self:
         """`options` are those of `runs.load`."""
         # Files that were modified at one instant, as by unpacking them, were not measured at one.
-        sitting = pl.struct(
+        session = pl.struct(
             "moment", "recorded_at", "commit", file=pl.when("by_mtime").then("input_id")
         ).hash()
-        point = pl.when("is_versioned").then(col("framework_version").hash()).otherwise(sitting)
+        point = pl.when("is_versioned").then(col("framework_version").hash()).otherwise(session)
         branch = pl.when(col("branch").drop_nulls().n_unique().over("collection") > 1).then("branch")
         timeline = with_occurrences(load(source, runs, apart=branch, **options))
         timeline = timeline.with_columns(subject=keys.series(), point=col("row").min().over(point))
@@ -52,14 +52,8 @@ class Measured:
         Rows that share a key also make a series each, with their `occurrence`. The whole has none.
         """
         columns = (
-            "row",
-            "subject",
-            "point",
-            "occurrence",
-            "run_digest",
-            "significant_digits",
-            "by_mtime",
-            "moment",
+            *("row", "subject", "point", "occurrence"),
+            *("run_digest", "significant_digits", "by_mtime", "moment"),
         )
         runs = (
             self.timeline.select(columns)

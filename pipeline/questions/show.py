@@ -1,14 +1,16 @@
-"""Finds manifests in the tables, by digest or by external id. It opens only the files that may hold them."""
+"""Finds a manifest by digest or external id, and the code that a run timed."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.errors import LedgerError
+from pipeline.errors import LedgerError, UsageError
+from pipeline.records.canonical import digest_bytes
+from pipeline.records.observation import CodeFile
 from pipeline.records.resource import ResourceText
 from pipeline.store.columns import RESOURCES, RUNS, Table
 from pipeline.store.store import Part, Store
@@ -18,6 +20,9 @@ _NAMED = 3  # candidates in a message
 _OF_A_RECORD = ["run_digest", "manifest", "recorded_at", "observed_at", "environment_metadata"]
 
 Candidates = dict[tuple[str, str], list[Part]]  # the files that hold each value, by column and value
+
+# A capture holds the text of its kernels. Any other format's kernels are files of their own.
+_CAPTURE_FORMAT = "capture"
 
 
 def show(store: Store, name: str) -> dict[str, Any]:
@@ -80,3 +85,46 @@ def _parsed(held: dict[str, ResourceText], digest: str) -> dict[str, Any]:
         raise LedgerError(f"the store lacks the resource {digest}. Run kledger rebuild.")
     manifest: dict[str, Any] = orjson.loads(held[digest][1])
     return manifest
+
+
+class _NamedFile(NamedTuple):
+    name: str
+    digest: str
+
+
+def source_of(store: Store, shown: dict[str, Any]) -> CodeFile:
+    """`shown` is what `show` gave for a run, or for an implementation."""
+    manifest = shown.get("run", shown)
+    if manifest["kind"] not in ("BenchmarkRun", "ImplementationRevision"):
+        raise UsageError(f"--source needs a run, and this is a {manifest['kind']}.")
+    if store.frozen:
+        raise UsageError("a snapshot holds no code. Ask the store that it was taken from.")
+    implementation = manifest["spec"].get("implementationDigest")
+    stated = _stated_source(show(store, implementation) if implementation else manifest)
+    if store.blobs.is_sound(stated.digest):
+        return CodeFile(stated.name, store.blobs.get(stated.digest))
+    for capture in _captures(store, implementation):
+        text = orjson.loads(store.blobs.get(capture)).get("sources", {}).get(stated.digest, "").encode()
+        if digest_bytes(text) == stated.digest:
+            return CodeFile(stated.name, text)
+    raise LedgerError(
+        f"the run timed {stated.name} ({stated.digest}), but the store lacks that file. An imported record "
+        "names its code and does not hold it. For any other run, kledger verify looks for damage."
+    )
+
+
+def _stated_source(implementation: dict[str, Any]) -> _NamedFile:
+    source = implementation["spec"].get("source", {})
+    if "contentDigest" not in source:
+        raise LedgerError(
+            f"no code came in with {implementation['metadata']['name']}. For a KernelBench run, ingest its "
+            "folder with the level_*_kernel.py files in it; for a baseline, pass --problems DIR."
+        )
+    return _NamedFile(source.get("fileName", "a file"), source["contentDigest"])
+
+
+def _captures(store: Store, implementation: str | None) -> list[str]:
+    runs = store.scan("runs").filter(source=_CAPTURE_FORMAT)
+    if implementation:
+        runs = runs.filter(implementation_digest=implementation)
+    return runs.select("input_digest").unique().collect()["input_digest"].to_list()

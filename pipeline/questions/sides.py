@@ -9,14 +9,14 @@ import polars as pl
 
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions.figures import figures_of
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import MTIME_ORDER_TOLERANCE, labels_in
 from pipeline.questions.selection import Selector
-from pipeline.questions.sources import Source
 
 # What choosing among runs reads. The rest stays in `timeline`, and is fetched by `row` for the runs that need
 # it.
 _TO_CHOOSE = (
-    *("row", "variant", "occurrence", "line", "version", "commit", "branch", "input_id", "recorded_at"),
+    *("row", "benchmark", "occurrence", "line", "version", "commit", "branch", "input_id", "recorded_at"),
     *("duplicates", "external", "task", "implementation", "gpu_name", "model", "problem_digest", "types"),
 )
 col = pl.col
@@ -24,15 +24,15 @@ col = pl.col
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    source: Source
+    source: RunSource
     selector: Selector
     timeline: pl.DataFrame  # with the runs of every commit, even if the selector names one
     history: pl.Series  # the rows of it that the selector names
-    standing: pl.DataFrame  # of those, what `standing` gives
+    current: pl.DataFrame  # of those, what `standing` gives
 
     @classmethod
     def of(
-        cls, source: Source, selector: Selector, timeline: pl.DataFrame, together: Collection[str] = ()
+        cls, source: RunSource, selector: Selector, timeline: pl.DataFrame, together: Collection[str] = ()
     ) -> Self:
         """`timeline` is from `runs.load`, and `together` is for `with_occurrences`."""
         history = (timeline := with_occurrences(timeline, together)).select(_TO_CHOOSE)
@@ -42,14 +42,14 @@ class Side:
             history = _without_newest(history)
         if history.is_empty():
             raise LedgerError(f"{selector.text} has no runs: nothing in it was measured that early.")
-        for message in without_a_newest(timeline, history).values():
+        for message in ambiguous_newest(timeline, history).values():
             raise UsageError(message)
-        return cls(source, selector, timeline, history["row"], standing(history))
+        return cls(source, selector, timeline, history["row"], current_runs(history))
 
-    def of_only(self, runs: pl.DataFrame) -> Self:
+    def with_only(self, runs: pl.DataFrame) -> Self:
         """The side that has these runs and no others."""
         runs = runs.drop("row").with_row_index("row")
-        return replace(self, timeline=runs, history=runs["row"], standing=runs.select("row"))
+        return replace(self, timeline=runs, history=runs["row"], current=runs.select("row"))
 
     @property
     def text(self) -> str:
@@ -61,7 +61,7 @@ class Side:
 
     def runs(self, *columns: str) -> pl.DataFrame:
         """Those that stand."""
-        return self.at(self.standing["row"], *columns)
+        return self.at(self.current["row"], *columns)
 
     @cached_property
     def figures(self) -> pl.DataFrame:
@@ -69,9 +69,9 @@ class Side:
 
 
 def with_occurrences(timeline: pl.DataFrame, together: Collection[str] = ()) -> pl.DataFrame:
-    """Numbers, as `occurrence`, the rows of one sitting that share a key, so that none hides another.
+    """Numbers, as `occurrence`, the rows of one session that share a key, so that none hides another.
 
-    A sitting is one time and version. Files with the names `together` need only be written within minutes.
+    A session is one time and version. Files with the names `together` need only be written within minutes.
     """
 
     def as_before(column: str) -> pl.Expr:
@@ -79,18 +79,18 @@ def with_occurrences(timeline: pl.DataFrame, together: Collection[str] = ()) -> 
 
     loose = col("by_mtime") & col("file").is_in(list(together))
     soon = loose & loose.shift() & (col("recorded_at").diff() < MTIME_ORDER_TOLERANCE)
-    goes_on = (as_before("variant") & as_before("version") & (as_before("recorded_at") | soon)).fill_null(
+    goes_on = (as_before("benchmark") & as_before("version") & (as_before("recorded_at") | soon)).fill_null(
         False
     )
     numbered = (
-        timeline.select("row", "variant", "version", "recorded_at", "by_mtime", "file", "input_id")
-        .filter(col("variant").is_duplicated())
-        .sort("variant", "row")
-        .with_columns(sitting=(~goes_on).cum_sum())
-        .filter(col("sitting").is_duplicated())
-        .with_columns(place=col("row").rank("ordinal").over("sitting", "input_id"))
+        timeline.select("row", "benchmark", "version", "recorded_at", "by_mtime", "file", "input_id")
+        .filter(col("benchmark").is_duplicated())
+        .sort("benchmark", "row")
+        .with_columns(session=(~goes_on).cum_sum())
+        .filter(col("session").is_duplicated())
+        .with_columns(place=col("row").rank("ordinal").over("session", "input_id"))
         .with_columns(place=pl.struct("file", "place").rank("dense"))
-        .select("row", occurrence=col("place").rank("dense").over("sitting").cast(pl.Int64) - 1)
+        .select("row", occurrence=col("place").rank("dense").over("session").cast(pl.Int64) - 1)
     )
     zeros = pl.zeros(len(timeline), pl.Int64, eager=True)
     return timeline.with_columns(occurrence=zeros.scatter(numbered["row"], numbered["occurrence"]))
@@ -98,7 +98,7 @@ def with_occurrences(timeline: pl.DataFrame, together: Collection[str] = ()) -> 
 
 def newest(history: pl.DataFrame) -> pl.DataFrame:
     """The newest measurement of each thing. Rows that differ in `occurrence` stand beside each other."""
-    latest = history.filter(pl.struct("variant", "occurrence").hash().is_last_distinct())
+    latest = history.filter(pl.struct("benchmark", "occurrence").hash().is_last_distinct())
     # Of two runs with one external id, both stand only if they are known to be of different things.
     same = ["line", "external", "task", "implementation", "occurrence"]
     namesakes = latest.filter(col("external").is_not_null() & col("external").is_duplicated())
@@ -117,7 +117,7 @@ def newest(history: pl.DataFrame) -> pl.DataFrame:
     return latest.join(replaced, on="row", how="anti", maintain_order="left")
 
 
-def standing(history: pl.DataFrame) -> pl.DataFrame:
+def current_runs(history: pl.DataFrame) -> pl.DataFrame:
     """The `row` of each thing's newest run, marked if the newest measurement of its line did not include it.
 
     - `other_version`: it is of another commit or branch, or has other labels and was measured again.
@@ -155,20 +155,22 @@ def _without_newest(history: pl.DataFrame) -> pl.DataFrame:
     commits = history["commit"].drop_nulls()
     if commits.n_unique() > 1 and history["commit"][-1] is not None:
         return history.filter(col("commit").ne_missing(commits[-1]))
-    return history.join(standing(history).filter(~col("other_version")), on="row", how="anti").sort("row")
+    return history.join(current_runs(history).filter(~col("other_version")), on="row", how="anti").sort("row")
 
 
-def without_a_newest(timeline: pl.DataFrame, history: pl.DataFrame) -> dict[str, str]:
+def ambiguous_newest(timeline: pl.DataFrame, history: pl.DataFrame) -> dict[str, str]:
     """A message for each collection with runs of one moment that differ only in their labels."""
     if history["version"].n_unique() == 1:
         return {}
     latest = history.select(_TO_CHOOSE).filter(
-        col("recorded_at") == col("recorded_at").last().over("variant")
+        col("recorded_at") == col("recorded_at").last().over("benchmark")
     )
-    rivals = timeline[latest.filter(col("version").n_unique().over("variant") > 1)["row"]]
+    rivals = timeline[latest.filter(col("version").n_unique().over("benchmark") > 1)["row"]]
     messages = {}
     for (collection,), runs in rivals.group_by("collection", maintain_order=True):
-        versions = runs.filter(col("variant") == col("variant").last()).unique("version", maintain_order=True)
+        versions = runs.filter(col("benchmark") == col("benchmark").last()).unique(
+            "version", maintain_order=True
+        )
         theirs, mine = _version_labels(versions.tail(2))
         name = next(key for key in mine | theirs if mine.get(key) != theirs.get(key))
         example = f"{collection}[{name}={mine.get(name) or theirs.get(name)}]"

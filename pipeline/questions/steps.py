@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MIN_POINTS = 6
+Z_95 = 1.96  # standard deviations on each side of a 95% interval
 
 _MIN_SIDE = 2  # one point alone cannot be told from a spike
 _MIN_CHANGE = log1p(0.02)

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 _VERSIONS = {"driver": "driver", "cuda": "CUDA", "cublaslt": "cuBLASLt"}
 
 
-class Gemm(NamedTuple):
+class GemmKey(NamedTuple):
     """Its fields are columns of `tuning_picks`."""
 
     rows: int
@@ -26,7 +26,7 @@ class Gemm(NamedTuple):
     accumulate: bool
 
     @classmethod
-    def of(cls, pick: Row) -> "Gemm":
+    def of(cls, pick: Row) -> "GemmKey":
         return cls(*itemgetter(*cls._fields)(pick))
 
     def __str__(self) -> str:
@@ -56,9 +56,9 @@ def for_gpu(picks: Iterable[Row], gpu: str) -> list[Row]:
     return [pick for pick in picks if same_gpu(gpu, pick["gpu"])]
 
 
-def lookup(picks: Iterable[Row], gemm: Gemm) -> Choice | None:
+def lookup(picks: Iterable[Row], gemm: GemmKey) -> Choice | None:
     """Among the picks of one GPU. None means that the GEMM is not listed, and uses rank 0."""
-    listed = [pick for pick in picks if Gemm.of(pick) == gemm]
+    listed = [pick for pick in picks if GemmKey.of(pick) == gemm]
     return _choose(listed) if listed else None
 
 
@@ -76,7 +76,7 @@ def kime_table(picks: Iterable[Row]) -> str:
     ]
     for (_, versions), stretch in groupby(sorted(picks, key=_setting), _setting):
         lines += ["", f"# Tuned with {versions or 'versions unknown'}."]
-        lines += [f"{pick['gpu']} | {Gemm.of(pick)} | {pick['rank']}" for pick in stretch]
+        lines += [f"{pick['gpu']} | {GemmKey.of(pick)} | {pick['rank']}" for pick in stretch]
     return "\n".join(lines) + "\n"
 
 
@@ -90,8 +90,8 @@ def _choose(rivals: list[Row]) -> Choice:
     return Choice(newest, [pick for pick in rivals if pick["rank"] != newest["rank"]])
 
 
-def _key(pick: Row) -> tuple[str, Gemm]:
-    return pick["gpu"], Gemm.of(pick)
+def _key(pick: Row) -> tuple[str, GemmKey]:
+    return pick["gpu"], GemmKey.of(pick)
 
 
 def _setting(pick: Row) -> tuple[str, str]:

@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from pipeline.questions.pairs import pair_up
+from pipeline.questions.run_sources import RunSource, StoreSource
 from pipeline.questions.runs import load
 from pipeline.questions.selection import Selector
 from pipeline.questions.sides import Side, with_occurrences
-from pipeline.questions.sources import Source, StoreSource
 from pipeline.render import charts
 from pipeline.render.answer import (
     ROWS_SHOWN,
@@ -36,7 +36,7 @@ col = pl.col
 class TuningGains(Answer):
     """What `tuning gains` gives."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: RunSource) -> None:
         picks = (
             source.store.scan(TUNING_PICKS.name).collect()
             if isinstance(source, StoreSource)
@@ -49,7 +49,7 @@ class TuningGains(Answer):
         self._kept = runs.filter(picked=0).select(_GEMM).n_unique()
         side = Side(source, Selector("", ""), runs, runs["row"], runs)
         first, picked = (
-            side.of_only(runs.filter(col("picked") > 0, col("rank") == rank)) for rank in (0, col("picked"))
+            side.with_only(runs.filter(col("picked") > 0, col("rank") == rank)) for rank in (0, col("picked"))
         )
         paired = pair_up(first, picked, share=True, key=_GEMM)
         pairs = paired.with_runs(paired.frame.filter(~col("conflicts")), "suspect")
@@ -91,14 +91,8 @@ class TuningGains(Answer):
         ]
         sheet = Sheet(
             (
-                "Rows × inner × columns",
-                "Collection",
-                "GPU",
-                "Speed-up",
-                "Verdict",
-                "Picked rank",
-                "Its time",
-                "Rank 0",
+                *("Rows × inner × columns", "Collection", "GPU", "Speed-up"),
+                *("Verdict", "Picked rank", "Its time", "Rank 0"),
             ),
             rows,
         )
@@ -124,7 +118,7 @@ class TuningGains(Answer):
         return {"kept_rank_0": self._kept, "gains": self._gains}
 
 
-def _ranks(source: Source, collections: list[str]) -> pl.DataFrame:
+def _ranks(source: RunSource, collections: list[str]) -> pl.DataFrame:
     """The newest run of each rank of each GEMM, where that has a time."""
     described = {
         "rank": col("external_id").str.extract(_RANK).cast(pl.Int64),

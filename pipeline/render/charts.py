@@ -17,18 +17,8 @@ MOST_LINES = 12
 _WIDTH, _HEIGHT, _ROW_HEIGHT = 520, 260, 20
 _INK, _GRID = "#3c4451", "#8a94a633"
 _COLOURS = (
-    "#2f7ed8",
-    "#e8762c",
-    "#2aa876",
-    "#d64f6b",
-    "#8b6fd6",
-    "#b59a1d",
-    "#1fa3b8",
-    "#d66fc0",
-    "#7d8794",
-    "#8c6d46",
-    "#7cb518",
-    "#f2a7a0",
+    *("#2f7ed8", "#e8762c", "#2aa876", "#d64f6b", "#8b6fd6", "#b59a1d"),
+    *("#1fa3b8", "#d66fc0", "#7d8794", "#8c6d46", "#7cb518", "#f2a7a0"),
 )
 _CONFIG = {
     "font": "Helvetica, Arial, sans-serif",

@@ -209,7 +209,7 @@ def test_aiter_says_what_is_known_of_the_gpu_and_the_types(ledger, repo):
 
 
 def test_regressions_searches_a_large_public_source_in_parts(ledger, repo, monkeypatch):
-    monkeypatch.setattr("pipeline.questions.changes_in_series._BATCH_RUNS", 5)
+    monkeypatch.setattr("pipeline.questions.regression_search._BATCH_RUNS", 5)
     versions = {
         VLLM.replace("0.14.0", f"0.{n}.0"): gemms([1, 2], [1 + (n > 10) + n / 1000, 3], version=f"0.{n}.0")
         for n in range(5, 17)

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from pipeline.pages.layout import OfSource
-from pipeline.questions.sources import Source
+from pipeline.pages.layout import SourceQuestions
+from pipeline.questions.run_sources import RunSource
 from pipeline.store.columns import RUNS
 from tests.support.own_results import H100
 
@@ -36,7 +36,7 @@ KNOWN = {
 }
 
 
-class _HandMade(Source):
+class _HandMade(RunSource):
     location, inputs, public, kinds, collections = "", (), frozenset(), frozenset(), None
 
     def __init__(self, runs):
@@ -74,7 +74,7 @@ def run(**changes):
 
 
 def holding(*runs):
-    return OfSource(_HandMade(runs))
+    return SourceQuestions(_HandMade(runs))
 
 
 def pair(a, b, **options):

@@ -11,13 +11,13 @@ from pipeline.catalogue.flags import UNCREDITED_FLAGS
 from pipeline.catalogue.operations import operations
 from pipeline.errors import UsageError
 from pipeline.questions.best.estimates import Nearby, nearby
-from pipeline.questions.best.finding import Found, Search
-from pipeline.questions.best.ranking import RATES, brief, ranked, read, telling
+from pipeline.questions.best.finding import Matches, Search
+from pipeline.questions.best.ranking import RATES, distinguishing_names, load_with_rates, ranked, short_text
 from pipeline.questions.best.roofline import rooflines
-from pipeline.questions.keys import of_work
+from pipeline.questions.keys import work_field
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import natural_order
 from pipeline.questions.selection import value_of
-from pipeline.questions.sources import Source
 from pipeline.records.frames import distinct
 from pipeline.render import charts
 from pipeline.render.answer import (
@@ -45,51 +45,13 @@ _SIZE = "size "  # before the name of a column that holds one
 _POINTS_SHOWN = 100
 _LONGEST_NAME = 60
 _FRAME = (
-    *(
-        "workload",
-        "precision",
-        "gpu",
-        "timer",
-        "rank",
-        "collection",
-        "implementation",
-        "model",
-        "sample_id",
-        "settings",
-    ),
-    *(
-        "latency_ns",
-        "statistic",
-        "cache",
-        "tflops",
-        "share_of_peak",
-        "suspect",
-        "flags",
-        "origin",
-        "run_digest",
-    ),
-    *(
-        "ranking",
-        "types",
-        "launch",
-        "scope",
-        "framework",
-        "framework_version",
-        "runs",
-        "gb_per_s",
-        "share_of_roofline",
-    ),
+    *("workload", "precision", "gpu", "timer", "rank", "collection", "implementation"),
+    *("model", "sample_id", "settings", "latency_ns", "statistic", "cache", "tflops"),
+    *("share_of_peak", "suspect", "flags", "origin", "run_digest", "ranking", "types"),
+    *("launch", "scope", "framework", "framework_version", "runs", "gb_per_s", "share_of_roofline"),
 )
 _OF_A_ROW = (
-    "Implementation",
-    "Time",
-    "TFLOPS",
-    "GB/s",
-    "Of peak",
-    "Of roofline",
-    "Suspect",
-    "Collection",
-    "Run",
+    *("Implementation", "Time", "TFLOPS", "GB/s", "Of peak", "Of roofline", "Suspect", "Collection", "Run"),
 )
 _SETTING = {"gpu_name": "GPU", "workload": "Work", "types": "Types", "method": "Method"}
 col = pl.col
@@ -101,17 +63,17 @@ class Best(Answer):
     A suspect comes last, with no `rank`.
     """
 
-    def __init__(self, source: Source, search: Search, along: str | None) -> None:
-        found, self._search, self.question = Found.of(source, search), search, str(search)
+    def __init__(self, source: RunSource, search: Search, along: str | None) -> None:
+        found, self._search, self.question = Matches.of(source, search), search, str(search)
         sizes = (
-            {name: of_work(name) for name in operations()[found.operation].dimensions}
+            {name: work_field(name) for name in operations()[found.operation].dimensions}
             if found.operation
             else {}
         )
         wanted = [value.alias(_SIZE + name) for name, value in sizes.items()]
         wanted += [value_of(along).alias(_SIZE + along)] if along and along not in sizes else []
         timed = found.exact.filter(col("latency_ns").is_not_null()).head(_MOST_RUNS + 1)
-        runs = read(source, timed, *wanted, by_shape=bool(found.operation))
+        runs = load_with_rates(source, timed, *wanted, by_shape=bool(found.operation))
         shapes = runs.select(**{name: _SIZE + name for name in sizes}) if sizes else _parameters_of(runs)
         free = _varying(shapes)
         if not along and free.width == 1 and len(free) > _MOST_SHAPES and free.dtypes[0].is_numeric():
@@ -178,7 +140,9 @@ class Best(Answer):
         if len(rankings) > 1 and len(winners := self._winners):
             shown = winners if everything else winners.head(3 * ROWS_SHOWN)
             columns = {name: heading for name, heading in _SETTING.items() if winners[name].n_unique() > 1}
-            about = shown.select("rank", *(brief(winners, name).fill_null("") for name in columns)).rows()
+            about = shown.select(
+                "rank", *(short_text(winners, name).fill_null("") for name in columns)
+            ).rows()
             rows = [
                 [*words[1:], *cells_of(row)[:-2]]
                 for words, row in zip(about, shown.iter_rows(named=True), strict=True)
@@ -230,7 +194,7 @@ class Best(Answer):
         sound = sound.with_columns(pl.when(col("method") != self._usual_method).then("method"))
         by_code = self._search.implementations or sound.select("gpu_name", "types").n_unique() == 1
         line = (
-            telling(
+            distinguishing_names(
                 sound, [*_SETTING, *(("implementation", "framework_version", "settings") if by_code else ())]
             )
             if len(sound)
@@ -287,14 +251,8 @@ class Best(Answer):
                 for errors in [(median, worst)]
             ]
             headings = (
-                "Work",
-                "Types",
-                "GPU",
-                "Method",
-                "Estimate",
-                "Typical error",
-                "Worst error",
-                "Shapes held out",
+                *("Work", "Types", "GPU", "Method"),
+                *("Estimate", "Typical error", "Worst error", "Shapes held out"),
             )
             yield Sheet(headings, rows, "Estimates, not measurements").without_empty_columns()
             yield [
@@ -322,7 +280,7 @@ class Best(Answer):
         if dots.is_empty():
             return []
         unit, scale = time_unit(dots.select(col("latency_ns").min()).item())
-        names = telling(
+        names = distinguishing_names(
             dots,
             list(_SETTING)
             if several

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.questions.best.finding import Found
-from pipeline.questions.best.ranking import read, telling, typical, with_methods
-from pipeline.questions.sources import Source
+from pipeline.questions.best.finding import Matches
+from pipeline.questions.best.ranking import distinguishing_names, load_with_rates, median_runs, with_methods
+from pipeline.questions.run_sources import RunSource
 
 NEIGHBOURS = 5
 
@@ -33,7 +33,7 @@ class Nearby(NamedTuple):
     estimates: pl.DataFrame
 
 
-def nearby(source: Source, found: Found) -> Nearby:
+def nearby(source: RunSource, found: Matches) -> Nearby:
     """Distance is in the ratios of the sizes."""
     names = {name: f"size {name}" for name in found.sizes}
     sizes = [value.alias(names[name]) for name, (value, _) in found.sizes.items()]
@@ -55,7 +55,7 @@ def nearby(source: Source, found: Found) -> Nearby:
     nearest = [dict(zip(names, row[:-1], strict=True)) for row in shapes.head(NEIGHBOURS).rows()]
     shapes = shapes.filter(col("len").cum_sum() <= _MOST_RUNS).drop("len")
     within = (size.is_in(shapes[size.meta.output_name()].unique().to_list()) for size in sizes)
-    runs = read(
+    runs = load_with_rates(
         source,
         sound.filter(
             *within,
@@ -70,7 +70,7 @@ def nearby(source: Source, found: Found) -> Nearby:
         .str.replace_all(rf"(^| )({'|'.join(map(pl.escape_regex, names))})=\S+", "")
         .str.strip_chars()
     )
-    runs = typical(
+    runs = median_runs(
         runs.with_columns(rest=rest), "task", "types", "gpu_name", "timer", "launch", "cache", "scope"
     )
     curve = ["rest", "types", "gpu_name", "method"]
@@ -94,7 +94,7 @@ def nearby(source: Source, found: Found) -> Nearby:
         shapes.head(NEIGHBOURS), on=list(names.values()), how="semi", maintain_order="left"
     )
     neighbours = neighbours.with_columns(
-        name=telling(neighbours, curve[1:]) if len(neighbours) else pl.lit("")
+        name=distinguishing_names(neighbours, curve[1:]) if len(neighbours) else pl.lit("")
     )
     return Nearby(nearest, neighbours, pl.DataFrame(rows, _ESTIMATE, orient="row"))
 

@@ -7,13 +7,13 @@ from typing import Self
 
 import polars as pl
 
-from pipeline.catalogue import gpus, types
+from pipeline.catalogue import types
 from pipeline.catalogue.operations import KERNELBENCH, OTHER, dimensions, modules, operations
-from pipeline.catalogue.rules import AICONFIGURATOR, facts_of
+from pipeline.catalogue.rules import AICONFIGURATOR, match_rules
 from pipeline.errors import LedgerError, UsageError
-from pipeline.questions.keys import of_work
-from pipeline.questions.selection import has_any, value_of, values_of
-from pipeline.questions.sources import Source
+from pipeline.questions.keys import work_field
+from pipeline.questions.run_sources import RunSource
+from pipeline.questions.selection import gpus_named, has_any, value_of, values_of
 from pipeline.records.context import level_name
 from pipeline.records.resource import token
 from pipeline.render.wording import choices
@@ -42,7 +42,7 @@ class Search:
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class Matches:
     """`runs` meet all of a search but its whole numbers.
 
     Those are `sizes`, each with what it is held against.
@@ -53,10 +53,10 @@ class Found:
     operation: str | None  # the catalogue's, if the search names one
 
     @classmethod
-    def of(cls, source: Source, search: Search, among: pl.LazyFrame | None = None) -> Self:
+    def of(cls, source: RunSource, search: Search, among: pl.LazyFrame | None = None) -> Self:
         """Raises LedgerError, with the choices, for a word of the search that no run has."""
         tables, is_named, operation = _meaning(source, search.operation)
-        named = _gpus(source, search.gpus)
+        named = [gpu for name in search.gpus for gpu in gpus_named(source, name)] or None
         runs = source.runs(tables=tables, gpus=named) if among is None else among
         runs = runs.filter(col("gpu_name").is_in(named)) if named else runs
         runs, sizes, words = runs.filter(is_named), {}, {}
@@ -64,10 +64,10 @@ class Found:
             for name in _dimensions_called(key, operation) or [token(key)]:
                 is_size = operation and name in dimensions() and dimensions()[name].type == "integer"
                 if text == "none" and (is_size or (operation and name in dimensions())):
-                    runs = runs.filter(of_work(name).is_null())
+                    runs = runs.filter(work_field(name).is_null())
                 elif _WHOLE_NUMBER.fullmatch(text):
                     sizes[name] = (
-                        of_work(name) if is_size else value_of(name).cast(pl.Int64, strict=False),
+                        work_field(name) if is_size else value_of(name).cast(pl.Int64, strict=False),
                         int(text),
                     )
                 elif is_size:
@@ -78,7 +78,7 @@ class Found:
         words |= {"implementation": list(search.implementations)} if search.implementations else {}
         for name, wanted in words.items():
             value = (
-                of_work("dtype")
+                work_field("dtype")
                 if name == "precision"
                 else col(name)
                 if name == "implementation"
@@ -97,43 +97,33 @@ class Found:
         return self.runs.filter(True, *(value == wanted for value, wanted in self.sizes.values()))
 
 
-def _gpus(source: Source, wanted: Sequence[str]) -> list[str] | None:
-    """`H100` is every GPU with that word in its name. A full name is that GPU alone."""
-    held, found = sorted({gpu for _, gpu in source.kinds if gpu}), []
-    for name in wanted:
-        if not (fitting := gpus.matching(name, held)):
-            raise LedgerError(f"no run is on a GPU named {name!r}. They are on: {choices(held, name)}.")
-        found += fitting
-    return found or None
-
-
-def _meaning(source: Source, name: str | None) -> tuple[list[str] | None, pl.Expr, str | None]:
+def _meaning(source: RunSource, name: str | None) -> tuple[list[str] | None, pl.Expr, str | None]:
     """The dataset's tables that may hold it, its condition, and its operation if the catalogue has that."""
     if name is None:
         return None, pl.lit(True), None
     if problem := _PROBLEM.fullmatch(name):
         return [KERNELBENCH], _is_problem(problem), None
     own, held = token(name), {table for table, _ in source.kinds}
-    usual = (own,) if own in operations() else facts_of(None, own).recipe.operations
-    is_called = (of_work("operation") == own) | (col("problem") == name)
+    usual = (own,) if own in operations() else match_rules(None, own).recipe.operations
+    is_called = (work_field("operation") == own) | (col("problem") == name)
     if usual and (
         usual[0] in held
-        or has_any(source.runs(tables=[KERNELBENCH]).filter(of_work("operation") == usual[0]))
+        or has_any(source.runs(tables=[KERNELBENCH]).filter(work_field("operation") == usual[0]))
     ):
-        phase = dict(facts_of(None, own).recipe.formulas).get("phase", ("",))[0].strip("'")
-        in_phase = of_work("phase") == phase if phase in ("prefill", "decode") else pl.lit(True)
+        phase = dict(match_rules(None, own).recipe.formulas).get("phase", ("",))[0].strip("'")
+        in_phase = work_field("phase") == phase if phase in ("prefill", "decode") else pl.lit(True)
         return (
             [usual[0], KERNELBENCH],
-            (of_work("operation") == usual[0]) & in_phase & (col("dataset_table") != OTHER),
+            (work_field("operation") == usual[0]) & in_phase & (col("dataset_table") != OTHER),
             usual[0],
         )
-    of_public = facts_of(AICONFIGURATOR, own).recipe.operations
+    of_public = match_rules(AICONFIGURATOR, own).recipe.operations
     for tables in ([own] if own in modules() else list(of_public), [OTHER, KERNELBENCH], None):
         if (tables is None or held.intersection(tables)) and has_any(
             source.runs(tables=tables).filter(is_called)
         ):
             return tables, is_called, of_public[0] if tables == list(of_public) else None
-    known = held - {OTHER, KERNELBENCH} | set(values_of(source.runs(tables=[OTHER]), of_work("operation")))
+    known = held - {OTHER, KERNELBENCH} | set(values_of(source.runs(tables=[OTHER]), work_field("operation")))
     raise LedgerError(
         f"the store has no operation {name!r}. It has: {choices(known, own)}. "
         "A KernelBench problem is named as level1/19."

@@ -12,17 +12,17 @@ from pipeline.catalogue.operations import KERNELBENCH, OTHER, dimensions, operat
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions import keys
 from pipeline.questions.best.best import implementation_name
-from pipeline.questions.best.finding import Found, Search
-from pipeline.questions.best.ranking import RATES, read, typical
+from pipeline.questions.best.finding import Matches, Search
+from pipeline.questions.best.ranking import RATES, load_with_rates, median_runs
 from pipeline.questions.best.roofline import rooflines
 from pipeline.questions.comparability import PERMANENT_DOUBTS, judge
-from pipeline.questions.keys import of_work
+from pipeline.questions.keys import work_field
 from pipeline.questions.names import names_of
 from pipeline.questions.pairs import Pairs
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import flags_among, in_reading_order
 from pipeline.questions.selection import resolve
 from pipeline.questions.sides import Side
-from pipeline.questions.sources import Source
 from pipeline.render.answer import BLANK, Answer, Block, Cell, Chart, Figure, Sheet, link_to_run, more
 from pipeline.render.wording import counted, duration, ratio, shortened
 
@@ -36,11 +36,13 @@ col = pl.col
 class Placed(Answer):
     """What `best --of` gives. `frame` has a row for each run, and `why` for one with no `rank`."""
 
-    def __init__(self, source: Source, of: str, search: Search) -> None:
+    def __init__(self, source: RunSource, of: str, search: Search) -> None:
         self._of, selector = of, resolve(source, of)
-        rows = Found.of(source, search, selector.rows(source)).exact
-        runs = read(
-            source, rows.head(_MOST_RUNS + 1), *(of_work(name).alias(f"size {name}") for name in dimensions())
+        rows = Matches.of(source, search, selector.rows(source)).exact
+        runs = load_with_rates(
+            source,
+            rows.head(_MOST_RUNS + 1),
+            *(work_field(name).alias(f"size {name}") for name in dimensions()),
         )
         if len(runs) > _MOST_RUNS:
             raise UsageError(
@@ -49,9 +51,11 @@ class Placed(Answer):
         if runs.is_empty():
             raise LedgerError(f"no run of {of} is of {search}.")
         side = Side.of(source, selector, runs)
-        own = side.of_only(in_reading_order(side.runs()))
-        public = own.of_only(
-            typical(_public_runs(source, own), *keys.WORK, "gpu_name", *keys.METHOD).filter(~col("suspect"))
+        own = side.with_only(in_reading_order(side.runs()))
+        public = own.with_only(
+            median_runs(_public_runs(source, own), *keys.WORK, "gpu_name", *keys.METHOD).filter(
+                ~col("suspect")
+            )
         )
         options = (
             own.timeline.filter(~col("failed"))
@@ -180,7 +184,7 @@ class Placed(Answer):
         return rooflines(pl.concat([own.select(columns), best.select(columns)]))
 
 
-def _public_runs(source: Source, own: Side) -> pl.DataFrame:
+def _public_runs(source: RunSource, own: Side) -> pl.DataFrame:
     """Of the same work, on GPUs that may be the same."""
     runs = own.timeline.filter(col("dataset_table") != OTHER)
     mine = runs["gpu_name"].drop_nulls().unique()
@@ -190,7 +194,9 @@ def _public_runs(source: Source, own: Side) -> pl.DataFrame:
         sizes = {name: of_table[f"size {name}"].unique() for name in dimensions() if table != KERNELBENCH}
         # These only spare the hashing of most rows.
         near = (
-            of_work(name).is_in(values.to_list()) for name, values in sizes.items() if not values.has_nulls()
+            work_field(name).is_in(values.to_list())
+            for name, values in sizes.items()
+            if not values.has_nulls()
         )
         rows = source.runs(collections, [table], same).filter(col("latency_ns") > 0, *near)
         found.append(
@@ -198,10 +204,10 @@ def _public_runs(source: Source, own: Side) -> pl.DataFrame:
                 (keys.shape() if table in operations() else keys.task()).is_in(of_table["task"].implode())
             )
         )
-    return read(source, pl.concat(found))
+    return load_with_rates(source, pl.concat(found))
 
 
-def _why(source: Source) -> pl.Expr:
+def _why(source: RunSource) -> pl.Expr:
     reasons = (
         (col("failed"), pl.format("it failed ({})", "status")),
         (col("suspect"), "suspect: " + flags_among(UNCREDITED_FLAGS).list.join(", ")),

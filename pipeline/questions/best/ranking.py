@@ -7,9 +7,9 @@ import polars as pl
 from pipeline.catalogue import gpus
 from pipeline.catalogue.flags import UNCREDITED_FLAGS
 from pipeline.questions import keys
-from pipeline.questions.keys import of_work
+from pipeline.questions.keys import work_field
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import has_flag, labels_of, load, sizes_text
-from pipeline.questions.sources import Source
 from pipeline.records.frames import distinct
 from pipeline.render.wording import MAKER
 
@@ -19,17 +19,19 @@ CODE = ("collection", "implementation", "framework_version", "model", "sample_id
 col = pl.col
 
 
-def read(source: Source, runs: pl.LazyFrame, *more: pl.Expr, by_shape: bool = False) -> pl.DataFrame:
+def load_with_rates(
+    source: RunSource, runs: pl.LazyFrame, *more: pl.Expr, by_shape: bool = False
+) -> pl.DataFrame:
     """As `runs.load`, with its rates.
 
     `by_shape`, a KernelBench problem that is a plain GEMM is taken for that.
     """
-    unrounded = of_work("flops") / col("latency_ns") / 1e3  # the stored rate has three digits
+    unrounded = work_field("flops") / col("latency_ns") / 1e3  # the stored rate has three digits
     tflops = pl.when(col("tflops").is_not_null()).then(pl.coalesce(unrounded, "tflops"))
     own = (
         tflops.alias("tflops"),
         *RATES[1:],
-        of_work("activation_dtype"),
+        work_field("activation_dtype"),
         keys.shape().alias("shape"),
         sizes_text().alias("dimensions"),
     )
@@ -52,7 +54,7 @@ def read(source: Source, runs: pl.LazyFrame, *more: pl.Expr, by_shape: bool = Fa
     return found.with_columns(workload=pl.when(keys.is_catalogued()).then("dimensions").otherwise(named))
 
 
-def typical(runs: pl.DataFrame, *rivalry: str) -> pl.DataFrame:
+def median_runs(runs: pl.DataFrame, *rivalry: str) -> pl.DataFrame:
     """Each implementation's median run, of its newest commit. Its suspect runs stand apart, as one more."""
     same = pl.struct(*dict.fromkeys((*rivalry, *CODE)), "suspect").hash()
     timed = runs.filter(col("latency_ns") > 0, ~col("failed")).with_columns(code=same)
@@ -103,7 +105,7 @@ def ranked(runs: pl.DataFrame) -> pl.DataFrame:
     The largest ranking comes first.
     """
     work = (*keys.WORK, "gpu_name")
-    rows = typical(runs, *work, *keys.METHOD).with_columns(own_gpu="gpu_name")
+    rows = median_runs(runs, *work, *keys.METHOD).with_columns(own_gpu="gpu_name")
     rows = with_methods(
         rows.with_columns(col("gpu_name").replace(_likeliest_gpus(rows["gpu_name"]))), *work
     ).sort("suspect", "latency_ns", "run_digest")
@@ -149,7 +151,7 @@ def peaks_of(runs: pl.DataFrame) -> pl.Series:
     return pl.Series(peaks, dtype=pl.Float64).gather(places)
 
 
-def telling(runs: pl.DataFrame, columns: Sequence[str]) -> pl.Expr:
+def distinguishing_names(runs: pl.DataFrame, columns: Sequence[str]) -> pl.Expr:
     """A name for each run, from those of these columns that it takes to tell the runs apart."""
     chosen: list[str] = []
     for name in columns:
@@ -157,11 +159,11 @@ def telling(runs: pl.DataFrame, columns: Sequence[str]) -> pl.Expr:
             runs.select(chosen).n_unique() if chosen else 1
         ):
             chosen.append(name)
-    words = (brief(runs, name) for name in chosen or columns[:1])
+    words = (short_text(runs, name) for name in chosen or columns[:1])
     return pl.concat_str(words, separator=" · ", ignore_nulls=True).replace("", "unknown")
 
 
-def brief(runs: pl.DataFrame, name: str) -> pl.Expr:
+def short_text(runs: pl.DataFrame, name: str) -> pl.Expr:
     """A column as text, without a GPU's maker, or the sizes that all the runs share."""
     if name != "workload":
         return col(name).cast(pl.String).str.replace(MAKER, "")

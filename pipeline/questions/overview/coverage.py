@@ -8,9 +8,9 @@ import polars as pl
 from pipeline.catalogue.flags import SUSPECT_FLAGS
 from pipeline.catalogue.operations import KERNELBENCH, OTHER
 from pipeline.questions import keys
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import FAILED, has_flag, in_one_spelling
 from pipeline.questions.scoring.problems import with_problem_sets
-from pipeline.questions.sources import Source
 from pipeline.render.answer import BLANK, Answer, Block, Cell, Link, Sheet, count, more
 from pipeline.render.wording import counted, without_maker
 
@@ -22,7 +22,7 @@ col = pl.col
 class Coverage(Answer):
     """What `coverage` gives."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: RunSource) -> None:
         census = source.census.with_columns(in_one_spelling(source.census["gpu_name"]))
         spelling = dict(zip(source.census["gpu_name"], census["gpu_name"], strict=True))
         runs, gpu = col("runs"), col("gpu_name").replace(spelling).alias("gpu")
@@ -39,7 +39,7 @@ class Coverage(Answer):
         listed = census.filter(col("dataset_table") != OTHER).select(gpu, "runs", operation="dataset_table")
         others = (
             source.runs(tables=[OTHER])
-            .group_by(gpu, operation=keys.of_work("operation"))
+            .group_by(gpu, operation=keys.work_field("operation"))
             .agg(runs=pl.len().cast(pl.Int64))
         )
         both = pl.concat([listed, others.collect(engine="streaming")], how="diagonal")

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.questions.sources import DatasetSource, Source, is_sample
+from pipeline.questions.run_sources import DatasetSource, RunSource, is_sample
 from pipeline.render.answer import Answer, Block, Cell, Sheet, count
 from pipeline.render.wording import counted
 
@@ -16,7 +16,7 @@ col = pl.col
 class Sources(Answer):
     """What `sources` gives."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: RunSource) -> None:
         self._is_dataset, rows = isinstance(source, DatasetSource), []
         for each in (each for each in source.inputs if not each.error):
             # A catalog that was read from a local file states its terms by collection.

@@ -1,64 +1,29 @@
-"""`runs` lists runs, and `explain` says all that is known of one."""
+"""`runs`: a list of runs, with their times and flags."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import orjson
 import polars as pl
 
-from pipeline.catalogue import gpus
 from pipeline.catalogue.flags import MEANINGS, SUSPECT_FLAGS, noteworthy
-from pipeline.catalogue.operations import operations
-from pipeline.errors import LedgerError, UsageError
+from pipeline.errors import UsageError
 from pipeline.questions import keys, selection
-from pipeline.questions.best.ranking import RATES, method_text
 from pipeline.questions.figures import figures_of
-from pipeline.questions.runs import FAILED, has_flag, load, sizes_text, with_labels
-from pipeline.questions.show import show
-from pipeline.questions.sources import Source, StoreSource
-from pipeline.records.canonical import digest_of
-from pipeline.render.answer import BLANK, Answer, Block, Cell, Code, Figure, Link, Sheet, link_to_run
-from pipeline.render.wording import choices, counted, duration, figure, three_digits
+from pipeline.questions.run_sources import RunSource
+from pipeline.questions.runs import FAILED, has_flag, load, with_labels
+from pipeline.render.answer import BLANK, Answer, Block, Cell, Figure, Sheet, link_to_run
+from pipeline.render.wording import counted, duration, figure
 
 _READ_WHOLE = 50_000  # runs, of the smallest collections
 _MOST_SAMPLED = 64  # kinds of run, in the others
-_FRAME = (
-    *(
-        "collection",
-        "label",
-        "implementation",
-        "framework",
-        "framework_version",
-        "model",
-        "sample_id",
-        "gpu",
-        "precision",
-    ),
-    *(
-        "status",
-        "latency_ns",
-        "ci95_low_ns",
-        "ci95_high_ns",
-        "suspect",
-        "flags",
-        *keys.METHOD,
-        "file",
-        "recorded_at",
-        "run_digest",
-    ),
+FRAME_COLUMNS = (
+    *("collection", "label", "implementation", "framework", "framework_version", "model", "sample_id"),
+    *("gpu", "precision", "status", "latency_ns", "ci95_low_ns", "ci95_high_ns", "suspect"),
+    *("flags", *keys.METHOD, "file", "recorded_at", "run_digest"),
 )
 _HEADINGS = (
-    "Problem",
-    "Implementation",
-    "GPU",
-    "Type",
-    "Status",
-    "Time",
-    "Flags",
-    "Collection",
-    "File",
-    "Method",
-    "Run",
+    *("Problem", "Implementation", "GPU", "Type", "Status", "Time"),
+    *("Flags", "Collection", "File", "Method", "Run"),
 )
 col = pl.col
 
@@ -68,7 +33,7 @@ class Runs(Answer):
 
     def __init__(
         self,
-        source: Source,
+        source: RunSource,
         selector: str | None,
         gpu: str | None,
         flag: str | None,
@@ -84,10 +49,7 @@ class Runs(Answer):
             )
         conditions = [named.get(flag, has_flag(flag))] if flag else []
         if gpu:
-            held = [each for _, each in source.kinds if each]
-            if not (fitting := gpus.matching(gpu, held)):
-                raise LedgerError(f"no run is on a GPU named {gpu!r}. They are on: {choices(held, gpu)}.")
-            conditions.append(col("gpu_name").is_in(fitting))
+            conditions.append(col("gpu_name").is_in(selection.gpus_named(source, gpu)))
         chosen = None if selector is None else selection.resolve(source, selector)
         kinds = source.census.filter(
             True, *conditions, *[col("collection") == chosen.collection] if chosen else []
@@ -119,7 +81,7 @@ class Runs(Answer):
             .drop("row")
             .with_row_index("row")
         )
-        self._runs, self._figures = with_labels(runs), _other_figures(source, runs)
+        self._runs, self._figures = with_labels(runs), other_figures(source, runs)
 
     @property
     def headline(self) -> str:
@@ -151,7 +113,7 @@ class Runs(Answer):
             link_to_run(run["label"], run["run_digest"]),
             " ".join(dict.fromkeys(filter(None, words))),
             *(run[name] or "" for name in ("gpu", "precision", "status")),
-            _time(run) if run["latency_ns"] else self._figures.get(run["row"], BLANK),
+            time_cell(run) if run["latency_ns"] else self._figures.get(run["row"], BLANK),
             " ".join(flags),
             *(run["collection"], run["file"] or ""),
             ", ".join(filter(None, (run[name] for name in keys.METHOD))),
@@ -159,14 +121,14 @@ class Runs(Answer):
         ]
 
     def to_polars(self) -> pl.DataFrame:
-        return self._runs.select(_FRAME).rename({"label": "problem"})
+        return self._runs.select(FRAME_COLUMNS).rename({"label": "problem"})
 
     def fields(self) -> dict[str, Any]:
         return {"total": self._total, "whole": self._is_whole, "runs": self.to_polars()}
 
 
 def _samples(
-    source: Source, kinds: pl.DataFrame, conditions: list[pl.Expr], limit: int
+    source: RunSource, kinds: pl.DataFrame, conditions: list[pl.Expr], limit: int
 ) -> Iterator[pl.LazyFrame]:
     sizes = kinds.group_by("collection").agg(col("runs").sum()).sort("runs", "collection")
     is_quick = col("collection").replace_strict(source.collections, default=0) <= _READ_WHOLE
@@ -189,7 +151,7 @@ def _samples(
         yield own.head(-(-limit // len(others)))
 
 
-def _other_figures(source: Source, runs: pl.DataFrame) -> dict[int, Figure]:
+def other_figures(source: RunSource, runs: pl.DataFrame) -> dict[int, Figure]:
     """A rate or a size, for the runs that have no time."""
     figures = (
         figures_of(source, runs.filter(col("latency_ns").is_null()))
@@ -202,110 +164,8 @@ def _other_figures(source: Source, runs: pl.DataFrame) -> dict[int, Figure]:
     }
 
 
-def _time(run: dict[str, Any]) -> Figure:
+def time_cell(run: dict[str, Any]) -> Figure:
     ends = run["ci95_low_ns"], run["ci95_high_ns"]
     return Figure(
         duration(run["latency_ns"]), run["latency_ns"], "–".join(map(duration, ends)) if all(ends) else ""
     )
-
-
-class Explained(Answer):
-    """What `explain` gives. `record` is what `kledger show` prints. A dataset has none."""
-
-    def __init__(self, source: Source, name: str) -> None:
-        self.record = show(source.store, name) if isinstance(source, StoreSource) else None
-        if self.record and "run" not in self.record:
-            raise UsageError(f"{name} is a {self.record['kind']}, and no run. kledger show prints it.")
-        runs = with_labels(
-            load(
-                source,
-                source.run(digest_of(self.record["run"]) if self.record else name),
-                *RATES,
-                "bound_ns",
-                "error",
-                sizes_text().alias("dimensions"),
-                keys.of_work("dtype"),
-            )
-        )
-        if len(runs) != 1:
-            raise LedgerError(
-                f"{name!r} is the start of several runs. Give more of it."
-                if len(runs)
-                else f"no run's digest starts with {name!r}."
-            )
-        self._runs, self._run, self._other = (
-            runs,
-            runs.row(0, named=True),
-            _other_figures(source, runs).get(0),
-        )
-
-    @property
-    def headline(self) -> str:
-        run = self._run
-        outcome = duration(run["latency_ns"]) or (self._other.text if self._other else run["status"])
-        return (
-            f"{run['label']} by {run['implementation']}: {outcome}"
-            + f" on {run['gpu']}" * bool(run["gpu"])
-            + ", suspect" * bool(run["suspect"])
-        )
-
-    def blocks(self, everything: bool = False) -> list[Block]:
-        run = self._run
-        facts: dict[str, Cell | None] = {
-            "Status": ": ".join(filter(None, [run["status"], run["error"]])),
-            "Time": run["latency_ns"]
-            and " ".join(
-                filter(
-                    None,
-                    [
-                        _time(run).text,
-                        run["statistic"],
-                        _time(run).interval and f"(95%: {_time(run).interval})",
-                    ],
-                )
-            ),
-            "Least possible time": duration(run["bound_ns"]),
-            "Rate": ", ".join(
-                f"{three_digits(run[name])} {unit}"
-                for name, unit in (("tflops", "TFLOPS"), ("gb_per_s", "GB/s"))
-                if run[name]
-            ),
-            "Share of the roofline": run["share_of_roofline"] and f"{run['share_of_roofline']:.0%}",
-            "Types": run["types"],
-            "Method": method_text(*(run[name] for name in keys.METHOD)),
-            "Framework": " ".join(filter(None, [run["framework"], run["framework_version"]])),
-            "Model": run["model"],
-            "Collection": Link(run["collection"], "runs", {"selector": run["collection"]}),
-            "Origin": run["origin"] if (run["origin"] or "").startswith("github:") else run["file"],
-            "Commit": run["commit"],
-            "Recorded": f"{run['recorded_at']:%Y-%m-%d %H:%M} UTC",
-            "History": Link(run["problem"], "history", self._history) if run["problem"] else None,
-            "Digest": run["run_digest"],
-        }
-        blocks: list[Block] = [Sheet(("", ""), [[name, value] for name, value in facts.items() if value])]
-        blocks += [
-            Sheet(("Flag", "Meaning"), [[flag, MEANINGS.get(flag, "")] for flag in run["flags"]])
-        ] * bool(run["flags"])
-        return blocks + [
-            Code(orjson.dumps(self.record, option=orjson.OPT_INDENT_2).decode().split("\n"))
-        ] * bool(self.record)
-
-    @property
-    def _history(self) -> dict[str, object]:
-        run = self._run
-        if run["dataset_table"] in operations():
-            name, sizes = run["dataset_table"], dict(pair.split("=", 1) for pair in run["dimensions"].split())
-        else:
-            name, sizes = run["problem"], orjson.loads(run["parameters"] or "{}")
-        where = {
-            key: value
-            for key, value in {**sizes, "precision": run["dtype"]}.items()
-            if type(value) in (int, str)
-        }
-        return {"name": "/".join(filter(None, [run["collection"], run["level"], name])), "where": where}
-
-    def to_polars(self) -> pl.DataFrame:
-        return self._runs.select(*_FRAME, *RATES, "bound_ns", "error").rename({"label": "problem"})
-
-    def fields(self) -> dict[str, Any]:
-        return {"run": orjson.loads(self.to_polars().write_json())[0], "record": self.record}

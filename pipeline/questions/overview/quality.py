@@ -5,8 +5,8 @@ from typing import Any
 import polars as pl
 
 from pipeline.catalogue.flags import MEANINGS, SUSPECT_FLAGS
+from pipeline.questions.run_sources import RunSource, StoreSource
 from pipeline.questions.runs import has_flag
-from pipeline.questions.sources import Source, StoreSource
 from pipeline.render.answer import Answer, Block, Cell, Link, Sheet, count
 from pipeline.render.wording import counted
 from pipeline.store.columns import REJECTS
@@ -17,7 +17,7 @@ col = pl.col
 class Quality(Answer):
     """What `quality` gives. A run with several flags counts under each."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: RunSource) -> None:
         census, runs = source.census, col("runs").sum()
         self._runs, self._suspect = census.select(
             runs, suspect=col("runs").filter(has_flag(*SUSPECT_FLAGS)).sum()

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.questions.comparability import PERMANENT_DOUBTS
-from pipeline.questions.scoring.ranking import Choices, Ranking, number_in
+from pipeline.questions.scoring.ranking import Ranking, RankingOptions, number_in
 from pipeline.questions.scoring.score import FAST_P_AXES
 from pipeline.questions.scoring.standings import Speeds, Standing
 from pipeline.questions.scoring.uncertainty import RESAMPLES, Estimate
@@ -17,33 +17,22 @@ from pipeline.render.answer import BLANK, ROWS_SHOWN, Answer, Block, Cell, Chart
 from pipeline.render.charts import Axis
 from pipeline.render.wording import capitalised
 
-Column = Callable[[Standing], Cell]
+CellOf = Callable[[Standing], Cell]
 
 _NAMES_IN_A_NOTE = 4
 _REASONS_IN_A_NOTE = 3
 _COUNTS = (
-    "problems",
-    "attempted",
-    "samples",
-    "compiled",
-    "correct",
-    "trusted",
-    "correct_so_far",
-    "problem_weak",
-    "work_unproven",
+    *("problems", "attempted", "samples", "compiled", "correct"),
+    *("trusted", "correct_so_far", "problem_weak", "work_unproven"),
 )
 
 
 class Leaderboard(Answer):
     """What `leaderboard` gives. `rows` go by level, and best first within one."""
 
-    def __init__(self, ranking: Ranking, chosen: Choices) -> None:
-        self.rows, self.denominators, self._remarks, self._chosen = (
-            ranking.rows,
-            ranking.denominators,
-            ranking.remarks,
-            chosen,
-        )
+    def __init__(self, ranking: Ranking, chosen: RankingOptions) -> None:
+        self.rows, self.denominators = ranking.rows, ranking.denominators
+        self._remarks, self._chosen = ranking.remarks, chosen
         self._has_untrusted = any(row.trusted < row.correct for row in self.rows)
 
     @property
@@ -67,7 +56,7 @@ class Leaderboard(Answer):
         """Speeds have columns only if some row has them. Figures at k take the largest k that all share."""
         rows, several = self.rows, [set(row.pass_at_k) for row in self.rows if row.samples > 1]
         k = max(set.intersection(*several)) if several else 1
-        columns: dict[str, Column] = {"Model": _linked_name}
+        columns: dict[str, CellOf] = {"Model": _linked_name}
         if self._chosen.label:
             columns[f"By {self._chosen.label}"] = lambda row: row.label or ""
         columns["Level"] = lambda row: row.problem_set
@@ -92,10 +81,10 @@ class Leaderboard(Answer):
 
     def _speed_columns(
         self, prefix: str, k: int, of: Callable[[Standing], Speeds | None]
-    ) -> dict[str, Column]:
+    ) -> dict[str, CellOf]:
         p = self._chosen.p
 
-        def column(cell: Callable[[Speeds], Figure]) -> Column:
+        def column(cell: Callable[[Speeds], Figure]) -> CellOf:
             return lambda row: cell(figures) if (figures := of(row)) else BLANK
 
         columns = {f"{prefix}fast_{p:g}": column(lambda each: _share(each.fast_p[p]))}
@@ -215,15 +204,8 @@ class Leaderboard(Answer):
 
     def fields(self) -> dict[str, Any]:
         plain = (
-            "model",
-            "level",
-            "problem_set",
-            "variant",
-            "collections",
-            *_COUNTS,
-            "failures",
-            "baseline",
-            "no_speed",
+            *("model", "level", "problem_set", "variant", "collections"),
+            *(*_COUNTS, "failures", "baseline", "no_speed"),
         )
         rows = [
             {name: getattr(row, name) for name in (*plain, "suspect", "not_scored", "unverified")}

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from pipeline.errors import LedgerError
-from pipeline.questions.sources import Source
+from pipeline.questions.run_sources import RunSource
 
 Over = Literal["attempted", "common", "level"]
 
@@ -19,13 +19,13 @@ _FACTS: dict[str, Any] = {
 col = pl.col
 
 
-class Problems(NamedTuple):
+class Denominator(NamedTuple):
     count: int  # type: ignore[assignment]
     basis: str  # in words
     results: pl.DataFrame  # those that are of these problems
 
 
-def with_problem_sets(source: Source, runs: pl.DataFrame) -> pl.DataFrame:
+def with_problem_sets(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
     """Adds each run's configured `subset`, its `problem_set` and that set's `size`, where they are known.
 
     The set is its level. A problem that is numbered beyond the level, as the shipped samples are, is an
@@ -55,28 +55,28 @@ def with_problem_sets(source: Source, runs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def problems_of(results: pl.DataFrame, baselines: pl.DataFrame | None, over: Over | None) -> Problems:
+def denominator_of(results: pl.DataFrame, baselines: pl.DataFrame | None, over: Over | None) -> Denominator:
     """For the results of every entry in one problem set."""
     name, attempted = results["problem_set"][0], results["task"].unique()
     if over == "attempted":
-        return Problems(len(attempted), "those attempted", results)
+        return Denominator(len(attempted), "those attempted", results)
     if over == "common":
         common = results.filter(col("entry").n_unique().over("task") == col("entry").n_unique())
         if common.is_empty():
             raise LedgerError(
                 f"no problem of {name} was attempted by all. Name fewer, or use --over attempted."
             )
-        return Problems(common["task"].n_unique(), "those that all of them attempted", common)
+        return Denominator(common["task"].n_unique(), "those that all of them attempted", common)
     subsets = results.unique("input_id")["subset"].unique().to_list()
     if over is None and len(subsets) == 1 and (subset := subsets[0]):
         inside = results.filter(col("problem_id").is_in(subset))
-        return Problems(len(set(subset)), f"the configured subset of {name}", inside)
+        return Denominator(len(set(subset)), f"the configured subset of {name}", inside)
     run = (
         attempted
         if baselines is None
         else attempted.append(baselines.filter(problem_set=name)["task"]).unique()
     )
     size = results.select(col("size").max()).item() or 0
-    return Problems(
+    return Denominator(
         max(size, len(run)), f"{'all of' if size >= len(run) else 'those that were run in'} {name}", results
     )

@@ -13,10 +13,11 @@ from pipeline.errors import LedgerError, UsageError
 from pipeline.questions import keys
 from pipeline.questions.comparability import commonest, older_problem_advice
 from pipeline.questions.pairs import Pairs, pair_up
-from pipeline.questions.scoring.problems import Over, problems_of, with_problem_sets
+from pipeline.questions.run_sources import RunSource
+from pipeline.questions.scoring.problems import Over, denominator_of, with_problem_sets
 from pipeline.questions.scoring.results import (
     EAGER,
-    misfits,
+    entries_without_pairs,
     read_baseline,
     read_runs,
     results_of,
@@ -28,12 +29,11 @@ from pipeline.questions.scoring.standings import (
     Standing,
     bootstrap_geomeans,
     standings,
-    with_firsts,
+    with_first_samples,
 )
 from pipeline.questions.scoring.uncertainty import mcnemar
 from pipeline.questions.selection import Selector, resolve, value_of
-from pipeline.questions.sides import Side, standing, with_occurrences, without_a_newest
-from pipeline.questions.sources import Source
+from pipeline.questions.sides import Side, ambiguous_newest, current_runs, with_occurrences
 from pipeline.records.observation import BUILT_IN, LABEL_PREFIX
 from pipeline.render.wording import choices, counted
 
@@ -47,7 +47,7 @@ _BY_LABEL = "To rank each value of a label, pass --by LABEL."
 
 
 @dataclass(frozen=True)
-class Choices:
+class RankingOptions:
     by: str
     over: Over | None
     rank: Rank
@@ -74,7 +74,11 @@ class Ranking:
 
 
 def rank_models(
-    source: Source, selectors: Sequence[str], baseline: str | None, mode: str | None, chosen: Choices
+    source: RunSource,
+    selectors: Sequence[str],
+    baseline: str | None,
+    mode: str | None,
+    chosen: RankingOptions,
 ) -> Ranking:
     label = (
         value_of(chosen.label if chosen.label in BUILT_IN else LABEL_PREFIX + chosen.label)
@@ -88,18 +92,18 @@ def rank_models(
     else:
         name, side = read_baseline(source, baseline, mode, label)
         paired = pair_up(side, candidates, share=True, key=["task"], prefer=["turn", "model"])
-    results = with_firsts(_with_entries(with_problem_sets(source, results_of(candidates, paired))))
+    results = with_first_samples(_with_entries(with_problem_sets(source, results_of(candidates, paired))))
     results = results.with_columns(problem_key="task")
     baselines = with_problem_sets(source, paired.a.runs()) if paired else None
     holders = set() if baselines is None else set(baselines["collection"])
     for (problem_set,), rivals in results.sort("problem_set", maintain_order=True).group_by(
         "problem_set", maintain_order=True
     ):
-        problems = problems_of(rivals, baselines, chosen.over)
+        problems = denominator_of(rivals, baselines, chosen.over)
         entries = rivals.group_by("entry").agg(
             col("name", "level", "turn", "variant").first(), col("collection").unique().sort()
         )
-        refused = misfits(rivals)
+        refused = entries_without_pairs(rivals)
         found = standings(
             problems.results,
             dict.fromkeys(entries["entry"], problems.count),
@@ -107,18 +111,10 @@ def rank_models(
             sorted({*THRESHOLDS, float(chosen.p)}),
         )
         for entry, model, level, turn, variant, collections in entries.rows():
-            row, own = (
-                found[entry],
-                name or ", ".join(f"{each}/{mode or EAGER}" for each in collections if each in holders),
-            )
-            row.model, row.level, row.problem_set, row.label, row.variant, row.collections = (
-                model,
-                level,
-                problem_set,
-                turn,
-                variant,
-                collections,
-            )
+            row = found[entry]
+            own = name or ", ".join(f"{each}/{mode or EAGER}" for each in collections if each in holders)
+            row.model, row.level, row.problem_set = model, level, problem_set
+            row.label, row.variant, row.collections = turn, variant, collections
             row.baseline, row.no_speed = (
                 (None, _no_speed(own, mode or EAGER, refused[entry])) if entry in refused else (own, None)
             )
@@ -126,11 +122,8 @@ def rank_models(
         bootstrap_geomeans(list(found.values()), order, chosen.seed)
         ranking.rows += _in_order(list(found.values()), chosen)
         ranking.denominators[problem_set] = problems.basis
-        if (
-            outside := rivals["task"].n_unique() - problems.results["task"].n_unique()
-            if chosen.over is None
-            else 0
-        ):
+        outside = rivals["task"].n_unique() - problems.results["task"].n_unique()
+        if outside and chosen.over is None:
             ranking.remarks.append(
                 f"Left out: {counted(outside, 'problem')} of {problem_set} outside the configured subset."
             )
@@ -150,7 +143,7 @@ def rank_models(
 
 
 def _candidates(
-    source: Source, selectors: Sequence[str], name: str | None, label: pl.Expr | None, notes: list[str]
+    source: RunSource, selectors: Sequence[str], name: str | None, label: pl.Expr | None, notes: list[str]
 ) -> Side:
     """With no selectors, every generated kernel. Adds to `notes` what is left out."""
     read = [_named(source, text, label) for text in selectors]
@@ -176,7 +169,7 @@ def _candidates(
     sides = []
     for selector, runs in labelled:
         unclear = (
-            without_a_newest(runs := _numbered(runs), runs)
+            ambiguous_newest(runs := _numbered(runs), runs)
             if not (selector.previous or runs.is_empty())
             else {}
         )
@@ -191,7 +184,7 @@ def _candidates(
             " ".join(notes)
             or "the store holds no generated kernels. Ingest a KernelBench run, or name a collection."
         )
-    return sides[0].of_only(
+    return sides[0].with_only(
         with_cases(pl.concat(side.runs() for side in sides).unique("run_digest", maintain_order=True))
     )
 
@@ -200,7 +193,7 @@ def _numbered(runs: pl.DataFrame) -> pl.DataFrame:
     return with_occurrences(runs.drop("row").with_row_index("row"))
 
 
-def _named(source: Source, text: str, label: pl.Expr | None) -> tuple[Selector, pl.DataFrame]:
+def _named(source: RunSource, text: str, label: pl.Expr | None) -> tuple[Selector, pl.DataFrame]:
     selector = resolve(source, text)
     wanted = _CANDIDATE if selector.implementation is None else col("level").is_not_null()
     if (runs := read_runs(source, selector.rows(source).filter(wanted), label)).is_empty():
@@ -220,7 +213,7 @@ def _with_own_baselines(candidates: Side, mode: str, label: pl.Expr | None) -> P
     if runs.is_empty():
         return None
     runs = _numbered(runs)
-    side = timed_only(Side(source, candidates.selector, runs, runs["row"], standing(runs)))
+    side = timed_only(Side(source, candidates.selector, runs, runs["row"], current_runs(runs)))
     return pair_up(side, candidates, share=True, key=["task", "collection"], prefer=["turn", "model"])
 
 
@@ -246,9 +239,7 @@ def _with_entries(results: pl.DataFrame) -> pl.DataFrame:
     telling = pl.concat_list(pl.when(col(name).n_unique().over(model) > 1).then(name) for name in traits)
     words = telling.list.drop_nulls().list.unique(maintain_order=True).list.join(", ")
     variant = pl.when(pl.len().over(model) > 1).then(words.replace("", "unknown conditions"))
-    return results.drop("variant").join(
-        entries.select("entry", variant=variant), on="entry", maintain_order="left"
-    )
+    return results.join(entries.select("entry", variant=variant), on="entry", maintain_order="left")
 
 
 def _no_speed(baseline: str, mode: str, conflicts: dict[str, int]) -> str:
@@ -265,7 +256,7 @@ def number_in(label: str | None) -> float | None:
     return float(label) if label and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", label) else None
 
 
-def _in_order(rows: list[Standing], chosen: Choices) -> list[Standing]:
+def _in_order(rows: list[Standing], chosen: RankingOptions) -> list[Standing]:
     """Best first, each with its test against the next and its progress."""
 
     def fast(row: Standing) -> set[int]:

@@ -10,10 +10,10 @@ from pipeline.errors import LedgerError, UsageError
 from pipeline.gpu.findings import NO_CUSTOM_KERNEL
 from pipeline.questions import keys
 from pipeline.questions.pairs import Pairs
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import flags_among, has_flag, load
 from pipeline.questions.selection import resolve, values_of
 from pipeline.questions.sides import Side
-from pipeline.questions.sources import Source
 from pipeline.records.observation import Flag, Status, torch_baseline
 from pipeline.render.wording import choices
 
@@ -45,7 +45,7 @@ class Baseline(NamedTuple):
     side: Side
 
 
-def read_baseline(source: Source, text: str, mode: str | None, label: pl.Expr | None = None) -> Baseline:
+def read_baseline(source: RunSource, text: str, mode: str | None, label: pl.Expr | None = None) -> Baseline:
     """Runs that differ in `label`, such as those timed beside each turn, stand beside each other."""
     selector = resolve(source, text)
     name = selector.implementation or mode or EAGER
@@ -58,7 +58,7 @@ def read_baseline(source: Source, text: str, mode: str | None, label: pl.Expr | 
     return Baseline(f"{selector.collection}/{name}", timed_only(Side.of(source, selector, runs)))
 
 
-def read_runs(source: Source, rows: pl.LazyFrame, label: pl.Expr | None = None) -> pl.DataFrame:
+def read_runs(source: RunSource, rows: pl.LazyFrame, label: pl.Expr | None = None) -> pl.DataFrame:
     """With `turn`, its value of `label`."""
     turn = pl.lit(None, pl.String) if label is None else label
     return load(source, rows, turn.alias("turn"), apart=col("turn"))
@@ -67,8 +67,8 @@ def read_runs(source: Source, rows: pl.LazyFrame, label: pl.Expr | None = None) 
 def timed_only(side: Side) -> Side:
     """A baseline that failed last night still has its time of the night before."""
     timed = side.at(side.history).filter(col("latency_ns") > 0)
-    newest = timed.filter(pl.struct("variant", "occurrence").is_last_distinct()).select("row")
-    return replace(side, history=timed["row"], standing=newest)
+    newest = timed.filter(pl.struct("benchmark", "occurrence").is_last_distinct()).select("row")
+    return replace(side, history=timed["row"], current=newest)
 
 
 def with_cases(runs: pl.DataFrame) -> pl.DataFrame:
@@ -162,7 +162,7 @@ def _against(paired: Pairs, force: bool) -> pl.DataFrame:
     )
 
 
-def _compiled(source: Source, runs: pl.DataFrame) -> pl.Expr:
+def _compiled(source: RunSource, runs: pl.DataFrame) -> pl.Expr:
     """False for a compile error, and for another failure that by its harness did not compile."""
     compiles = col("status") != Status.COMPILE_ERROR
     if (others := runs.filter(col("failed") & compiles)).is_empty():
@@ -186,7 +186,7 @@ def tallies(results: pl.DataFrame, reasons: pl.Expr) -> dict[int, dict[str, int]
     return found
 
 
-def misfits(results: pl.DataFrame) -> dict[int, dict[str, int]]:
+def entries_without_pairs(results: pl.DataFrame) -> dict[int, dict[str, int]]:
     """The entries with no pair that may be compared, each with its conflicts.
 
     Those are empty if it has no pair.

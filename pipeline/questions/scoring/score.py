@@ -14,21 +14,21 @@ from pipeline.questions import keys
 from pipeline.questions.comparability import PERMANENT_DOUBTS, commonest, older_problem_advice
 from pipeline.questions.names import names_of
 from pipeline.questions.pairs import Pairs, is_lone_kernel, pair_up, require_one_model
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import as_json, in_reading_order
-from pipeline.questions.scoring.problems import problems_of, with_problem_sets
+from pipeline.questions.scoring.problems import denominator_of, with_problem_sets
 from pipeline.questions.scoring.results import (
     Baseline,
     differing_conditions,
-    misfits,
+    entries_without_pairs,
     read_baseline,
     read_runs,
     results_of,
     with_cases,
 )
-from pipeline.questions.scoring.standings import THRESHOLDS, Speeds, standings, with_firsts
+from pipeline.questions.scoring.standings import THRESHOLDS, Speeds, standings, with_first_samples
 from pipeline.questions.selection import resolve, values_of
 from pipeline.questions.sides import Side
-from pipeline.questions.sources import Source
 from pipeline.render import charts
 from pipeline.render.answer import BLANK, Answer, Block, Cell, Chart, Figure, Sheet, link_to_run, more
 from pipeline.render.charts import Axis
@@ -45,7 +45,7 @@ _UNSCORED_SHOWN = 100
 col = pl.col
 
 
-class Shares(NamedTuple):
+class SpeedScores(NamedTuple):
     fast_p: dict[float, float]
     geomean_speedup: float | None
 
@@ -55,7 +55,7 @@ class Score(Answer):
 
     def __init__(
         self,
-        source: Source,
+        source: RunSource,
         collection: str,
         baseline: str | None,
         mode: str | None,
@@ -72,7 +72,7 @@ class Score(Answer):
         offered = offered.with_columns(entry=0, problem_key="case")
         kept = _worth_scoring(offered) if reference and not force else offered
         baselines = with_problem_sets(source, self._paired.a.runs()) if self._paired else None
-        self.problems, self.denominator, inside = _denominator(with_firsts(kept), baselines, over)
+        self.problems, self.denominator, inside = _denominator(with_first_samples(kept), baselines, over)
         if reference and self._paired and not force:
             _require_a_pair(inside.filter("is_first"), self._paired, collection, reference.name)
         self._row = standings(inside, {0: self.problems}, {} if reference else {0: None}, THRESHOLDS)[0]
@@ -85,12 +85,12 @@ class Score(Answer):
             self._theirs = None if theirs == self.problems else theirs
 
     @property
-    def speeds(self) -> Shares | None:
-        return _shares(self._row.speeds)
+    def speeds(self) -> SpeedScores | None:
+        return _speed_scores(self._row.speeds)
 
     @property
-    def strict(self) -> Shares | None:
-        return _shares(self._row.strict)
+    def strict(self) -> SpeedScores | None:
+        return _speed_scores(self._row.strict)
 
     @cached_property
     def advice(self) -> list[str]:
@@ -148,12 +148,10 @@ class Score(Answer):
                 name: getattr(row, of)[1:]
                 for name, of in (("correctness_rate", "correctness"), ("trusted_rate", "trusted_rate"))
             },
-            **{
-                "unverified": row.unverified,
-                "forced": row.forced,
-                "advice": self.advice,
-                "warnings": self._left_out,
-            },
+            "unverified": row.unverified,
+            "forced": row.forced,
+            "advice": self.advice,
+            "warnings": self._left_out,
             "results": results,
         }
 
@@ -264,14 +262,14 @@ class Score(Answer):
         return [charts.lines(f"fast_p of {self.collection}", curves, *FAST_P_AXES, steps=True)]
 
 
-def _shares(speeds: Speeds | None) -> Shares | None:
+def _speed_scores(speeds: Speeds | None) -> SpeedScores | None:
     if speeds is None:
         return None
     mean = speeds.geomean_speedup
-    return Shares({p: each.value for p, each in speeds.fast_p.items()}, mean.value if mean else None)
+    return SpeedScores({p: each.value for p, each in speeds.fast_p.items()}, mean.value if mean else None)
 
 
-def _candidates(source: Source, text: str) -> Side:
+def _candidates(source: RunSource, text: str) -> Side:
     selector = resolve(source, text)
     rows = selector.rows(source)
     runs = read_runs(
@@ -301,7 +299,7 @@ def _paired(offered: Side, baseline: Baseline | None) -> tuple[Side, Pairs | Non
     if runs.select(col("implementation").n_unique().over(pl.lit(0) if by_size else "task").max()).item() > 1:
         options = choices(f"{offered.selector.collection}/{name}" for name in runs["implementation"].unique())
         raise UsageError(f"{text} holds several candidates for one problem. Name one of: {options}.")
-    candidates = offered.of_only(with_cases(runs))
+    candidates = offered.with_only(with_cases(runs))
     if baseline is None:
         require_one_model(text, runs)
         return candidates, None
@@ -331,7 +329,7 @@ def _denominator(
         .sort("problem_set", maintain_order=True)
         .group_by("problem_set", maintain_order=True)
     ):
-        problems = problems_of(own, baselines, over)
+        problems = denominator_of(own, baselines, over)
         rounds = problems.results.select(col("case").n_unique().over("task").max()).item() or 1
         total += problems.count * rounds
         words.append(problems.basis + f", counted {rounds} times" * (rounds > 1))
@@ -364,7 +362,7 @@ def _not_attempted(results: pl.DataFrame, baselines: pl.DataFrame) -> int:
 
 
 def _require_a_pair(firsts: pl.DataFrame, paired: Pairs, collection: str, baseline: str) -> None:
-    if (conflicts := misfits(firsts).get(0)) is None:
+    if (conflicts := entries_without_pairs(firsts).get(0)) is None:
         return
     if not conflicts:
         raise LedgerError(

@@ -111,7 +111,7 @@ class Standing:
         return pl.DataFrame({"x": _CURVE, "y": shares, "line": name})
 
 
-def with_firsts(results: pl.DataFrame) -> pl.DataFrame:
+def with_first_samples(results: pl.DataFrame) -> pl.DataFrame:
     """Adds `is_repeat` and `is_first` to results that have an `entry`."""
     sample, is_repeat = col("sample_id").fill_null(0), col("level").is_not_null() & (col("occurrence") > 0)
     return results.with_columns(

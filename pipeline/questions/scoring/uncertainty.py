@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pipeline.questions.steps import Z_95
+
 RESAMPLES = 4000
 
-_Z_95 = 1.96
 _CELLS_AT_ONCE = 2_000_000
 
 Matrix = NDArray[np.float64]
@@ -33,7 +34,7 @@ class PairedTest(NamedTuple):
 
 def wilson(successes: float, trials: int) -> Estimate:
     """A rate, with Wilson's interval. Unlike a bootstrap's, it has a width at 0 of 10."""
-    rate, spread = successes / trials, _Z_95**2 / trials
+    rate, spread = successes / trials, Z_95**2 / trials
     centre = (rate + spread / 2) / (1 + spread)
     half = sqrt(spread * max(rate * (1 - rate), 0) + spread**2 / 4) / (1 + spread)
     return Estimate(rate, max(min(centre - half, rate), 0.0), min(max(centre + half, rate), 1.0))

@@ -13,13 +13,21 @@ from pipeline.catalogue.flags import SUSPECT_FLAGS
 from pipeline.questions import keys
 from pipeline.questions.comparability import software_changes
 from pipeline.questions.figures import Kind
+from pipeline.questions.gate_rules import GateRules, name_matches, names_in
 from pipeline.questions.noise import RECENT_POINTS, expectations
-from pipeline.questions.rules import Rules, fits, names_in
+from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import MTIME_ORDER_TOLERANCE, Statistic, with_labels
 from pipeline.questions.selection import is_same_commit, refuse_previous, resolve
-from pipeline.questions.series import Measured, Series, Step, costs_of, cuts_of, steps_of, with_drifts_joined
-from pipeline.questions.sides import standing
-from pipeline.questions.sources import Source
+from pipeline.questions.series import (
+    Series,
+    SeriesRuns,
+    Step,
+    costs_of,
+    cuts_of,
+    steps_of,
+    with_drifts_joined,
+)
+from pipeline.questions.sides import current_runs
 from pipeline.questions.steps import MIN_POINTS
 
 BROKEN = "broken"
@@ -37,7 +45,7 @@ col = pl.col
 
 
 @dataclass
-class Found:
+class SeriesFindings:
     """Each list has a frame for each batch of runs.
 
     Those of runs hold the newest of each series concerned.
@@ -54,15 +62,19 @@ class Found:
     new_faults: list[pl.DataFrame] = field(default_factory=list)  # suspect, or failing from their first run
 
 
-def search(source: Source, selector: str | None, rules: Rules, statistic: Statistic | None) -> Found:
+def search(
+    source: RunSource, selector: str | None, rules: GateRules, statistic: Statistic | None
+) -> SeriesFindings:
     """In the whole source, or among the runs that `selector` names."""
-    found = Found()
+    found = SeriesFindings()
     for runs in _batches(source, selector):
-        _search(source, Measured.read(source, runs, statistic=statistic, renamed=rules.renamed), rules, found)
+        _search(
+            source, SeriesRuns.read(source, runs, statistic=statistic, renamed=rules.renamed), rules, found
+        )
     return found
 
 
-def _batches(source: Source, text: str | None) -> Iterator[pl.LazyFrame]:
+def _batches(source: RunSource, text: str | None) -> Iterator[pl.LazyFrame]:
     """Runs that fit in memory, and that no series reaches beyond. There is always one batch."""
     selector = None if text is None else resolve(source, text)
     if selector:
@@ -89,7 +101,7 @@ def _measured_again(runs: pl.LazyFrame) -> pl.LazyFrame:
     return runs.filter(col("collection").is_in(several.filter("several").collect()["collection"].implode()))
 
 
-def _long_series(source: Source, collection: str, runs: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+def _long_series(source: RunSource, collection: str, runs: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
     """A large collection, in parts by task. A public one loses no runs, so only its long series are read."""
     if collection not in source.public:
         parts = -(-source.collections[collection] // _BATCH_RUNS)
@@ -117,7 +129,7 @@ def _long_series(source: Source, collection: str, runs: pl.LazyFrame) -> Iterato
             yield own.filter(work.is_in(batch["work"].implode()))
 
 
-def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> None:
+def _search(source: RunSource, measured: SeriesRuns, rules: GateRules, found: SeriesFindings) -> None:
     timeline, all_series = measured.timeline, measured.series()
     cut = [(series, cuts_of(series)) for series in all_series.iter_rows(named=True)]
     breaks, unordered = _breaks(measured)
@@ -136,7 +148,7 @@ def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> N
         }
         for good, bad, failures in breaks.select("row_good", "row", "len").rows()
     ]
-    suspects, told = (
+    suspects, reported = (
         timeline.select("subject", "point", "flags").filter(timeline["suspect"]),
         dict[Any, float](),
     )
@@ -147,7 +159,7 @@ def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> N
         accepted = _accepted(series, steps, timeline, rules)
         rows += (
             _as_row(series, step, suspects) | {"accepted": step in accepted}
-            for step in _untold(series, steps, told)
+            for step in _without_duplicates(series, steps, reported)
         )
     changes = pl.DataFrame(rows, CHANGE)
     before, after = (with_labels(timeline[changes[name]]) for name in ("row_before", "row_after"))
@@ -167,7 +179,7 @@ def _search(source: Source, measured: Measured, rules: Rules, found: Found) -> N
         )
     )
     own = timeline.filter(~col("collection").is_in(list(source.public)) | col("level").is_not_null())
-    left = standing(own)
+    left = current_runs(own)
     found.missing.append(counting(timeline[left.filter("left_over")["row"]], of_missing=True))
     found.spikes.append(counting(timeline[pl.Series(_spikes(ordered, timeline, rules), dtype=pl.UInt32)]))
     current = timeline[left.filter(~col("other_version"))["row"]]
@@ -202,38 +214,40 @@ def _as_row(series: Series, step: Step, suspects: pl.DataFrame) -> dict[str, Any
     }
 
 
-def _untold(series: Series, steps: list[Step], told: dict[Any, float]) -> list[Step]:
+def _without_duplicates(series: Series, steps: list[Step], reported: dict[Any, float]) -> list[Step]:
     """Leaves out a rate's steps that only follow its time's, and a row's that follow the median's.
 
-    `told` has the size of the largest step so far, by subject, memory or not, verdict and occurrence.
+    `reported` has the size of the largest step so far, by subject, memory or not, verdict and occurrence.
     """
 
     def key(step: Step, occurrence: int | None) -> tuple[Any, ...]:
         return series["subject"], series["kind"] == Kind.MEMORY, step.verdict, occurrence
 
-    def is_news(step: Step) -> bool:
-        largest = max(told.get(key(step, each), 0) for each in (None, series["occurrence"]))
+    def is_new(step: Step) -> bool:
+        largest = max(reported.get(key(step, each), 0) for each in (None, series["occurrence"]))
         return abs(step.worse_percent) > _ABOUT_AS_LARGE * largest
 
-    news = list(filter(is_news, steps))
-    for step in news:
+    new = list(filter(is_new, steps))
+    for step in new:
         own = key(step, series["occurrence"])
-        told[own] = max(told.get(own, 0), abs(step.worse_percent))
-    return news
+        reported[own] = max(reported.get(own, 0), abs(step.worse_percent))
+    return new
 
 
-def _acceptances(series: Series, timeline: pl.DataFrame, rules: Rules) -> Iterator[tuple[int, float]]:
+def _acceptances(series: Series, timeline: pl.DataFrame, rules: GateRules) -> Iterator[tuple[int, float]]:
     """The place of each commit after which a step of this series is accepted, with that step's size."""
     if rules.accept:
         runs = timeline[series["rows"]]
-        for each in (each for each in rules.accept if fits(each.benchmark, names_in(runs.tail(1))[0])):
+        for each in (
+            each for each in rules.accept if name_matches(each.benchmark, names_in(runs.tail(1))[0])
+        ):
             places = [
                 n for n, commit in enumerate(runs["commit"]) if commit and is_same_commit(commit, each.after)
             ]
             yield from [(places[-1], each.slower_by)] if places else []
 
 
-def _accepted(series: Series, steps: list[Step], timeline: pl.DataFrame, rules: Rules) -> list[Step]:
+def _accepted(series: Series, steps: list[Step], timeline: pl.DataFrame, rules: GateRules) -> list[Step]:
     return [
         step
         for place, percent in _acceptances(series, timeline, rules)
@@ -242,7 +256,7 @@ def _accepted(series: Series, steps: list[Step], timeline: pl.DataFrame, rules: 
     ]
 
 
-def _spikes(ordered: list[tuple[Series, list[int]]], timeline: pl.DataFrame, rules: Rules) -> list[int]:
+def _spikes(ordered: list[tuple[Series, list[int]]], timeline: pl.DataFrame, rules: GateRules) -> list[int]:
     """The newest rows that are beyond their limit and their noise, where no step accounts for it."""
     if rules.percent is None:
         return []
@@ -266,7 +280,7 @@ def _spikes(ordered: list[tuple[Series, list[int]]], timeline: pl.DataFrame, rul
     return sorted(rows)
 
 
-def _breaks(measured: Measured) -> tuple[pl.DataFrame, set[int]]:
+def _breaks(measured: SeriesRuns) -> tuple[pl.DataFrame, set[int]]:
     """A row for each broken subject, with its first failure. Also the subjects whose order is unknown."""
     failures = measured.failures.filter(col("row_good") == col("row_good").max().over("row"))
     by_chance = pl.all_horizontal(
@@ -281,7 +295,7 @@ def _breaks(measured: Measured) -> tuple[pl.DataFrame, set[int]]:
     )
 
 
-def _software_changes(source: Source, before: pl.DataFrame, after: pl.DataFrame) -> pl.Series:
+def _software_changes(source: RunSource, before: pl.DataFrame, after: pl.DataFrame) -> pl.Series:
     specs = source.specs(
         {*before["environment_digest"].drop_nulls(), *after["environment_digest"].drop_nulls()}
     )

@@ -22,7 +22,7 @@ FILE_NAME = "kledger.toml"
 DEFAULT_THRESHOLD = 5.0
 
 Thresholds = str | PathLike[str] | Mapping[str, float | bool] | None
-Names = tuple[str | None, ...]  # a run's label, problem and implementation
+RunNames = tuple[str | None, ...]  # a run's label, problem and implementation
 _Percent = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
@@ -43,7 +43,7 @@ class _GateTable(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class Rules:
+class GateRules:
     percent: float | None = None
     is_gate: bool = False
     allow_missing: bool = False
@@ -112,21 +112,21 @@ class Rules:
         if not own:
             return pl.repeat(usual, len(runs), dtype=pl.Float64, eager=True).alias("limit")
         found = (
-            next((each for name, each in reversed(own) if fits(name, names)), usual)
+            next((each for name, each in reversed(own) if name_matches(name, names)), usual)
             for names in names_in(runs)
         )
         return pl.Series("limit", found, pl.Float64, strict=False)
 
     def unused(self, *runs: pl.DataFrame) -> list[str]:
         every = [names for each in runs for names in names_in(each)] if self.thresholds else []
-        return [name for name, _ in self.thresholds if not any(fits(name, names) for names in every)]
+        return [name for name, _ in self.thresholds if not any(name_matches(name, names) for names in every)]
 
 
-def names_in(runs: pl.DataFrame) -> list[Names]:
+def names_in(runs: pl.DataFrame) -> list[RunNames]:
     return with_labels(runs).select("label", "problem", "implementation").rows()
 
 
-def fits(benchmark: str, names: Names) -> bool:
+def name_matches(benchmark: str, names: RunNames) -> bool:
     return any(_pattern(benchmark).fullmatch(name) for name in names if name)
 
 

@@ -25,18 +25,12 @@ from pipeline.store.derived import derived_again
 from pipeline.store.store import CHECKSUMS_KEY, Part, Store
 from pipeline.store.survey import StoredInput, Survey
 
-Result = TypeVar("Result")
-Names = Collection[str] | None
+T = TypeVar("T")
+Wanted = Collection[str] | None
 
 CENSUS = (
-    "collection",
-    "source",
-    "dataset_table",
-    "gpu_name",
-    "framework",
-    "framework_version",
-    "status",
-    "flags",
+    *("collection", "source", "dataset_table", "gpu_name"),
+    *("framework", "framework_version", "status", "flags"),
 )
 _LARGE = 100_000  # runs of one collection
 # A server counts a large collection again only when that has changed.
@@ -51,7 +45,7 @@ def is_sample(stored: StoredInput) -> bool:
     return stored.origin.startswith(_SAMPLE_FOLDERS)
 
 
-class Source(ABC):
+class RunSource(ABC):
     location: str
     inputs: list[StoredInput]
     snapshot: dict[str, str] | None = None  # its name and digest, if it is one
@@ -60,12 +54,12 @@ class Source(ABC):
     def is_current(self) -> bool:
         """Whether nothing has been written since it was opened."""
 
-    def guarded(self, read: Callable[[], Result]) -> Result:
+    def guarded(self, read: Callable[[], T]) -> T:
         """Tells a damaged file, or one that was replaced meanwhile, from a fault of the program."""
         return read()
 
     @abstractmethod
-    def runs(self, collections: Names = None, tables: Names = None, gpus: Names = None) -> pl.LazyFrame:
+    def runs(self, collections: Wanted = None, tables: Wanted = None, gpus: Wanted = None) -> pl.LazyFrame:
         """The columns of `runs`, without copies.
 
         `tables` are the dataset's, and `gpus` are values of `gpu_name`.
@@ -113,7 +107,7 @@ class Source(ABC):
         return {}
 
 
-def _narrowed(runs: pl.LazyFrame, **wanted: Names) -> pl.LazyFrame:
+def _narrowed(runs: pl.LazyFrame, **wanted: Wanted) -> pl.LazyFrame:
     filters = [pl.col(column).is_in(list(names)) for column, names in wanted.items() if names is not None]
     return runs.filter(filters) if filters else runs
 
@@ -127,7 +121,7 @@ def _counted(runs: pl.LazyFrame) -> pl.DataFrame:
     return counts.collect(engine="streaming").sort(CENSUS).with_columns(flags)
 
 
-class StoreSource(Source):
+class StoreSource(RunSource):
     def __init__(self, store: Store, survey: Survey) -> None:
         self.snapshot = snapshots.citation(store)
         self.store, self.survey, self.location, self.inputs = store, survey, store.location, survey.inputs
@@ -137,7 +131,7 @@ class StoreSource(Source):
     def is_current(self) -> bool:
         return self.store.frozen or self.store.shards() == self.survey.heads
 
-    def guarded(self, read: Callable[[], Result]) -> Result:
+    def guarded(self, read: Callable[[], T]) -> T:
         try:
             return read()
         except Exception as error:
@@ -145,7 +139,7 @@ class StoreSource(Source):
                 raise
         return read_again_if_overlapped(self.store, read)
 
-    def runs(self, collections: Names = None, tables: Names = None, gpus: Names = None) -> pl.LazyFrame:
+    def runs(self, collections: Wanted = None, tables: Wanted = None, gpus: Wanted = None) -> pl.LazyFrame:
         runs = self._scan(self._parts(collections, tables, gpus))
         runs = _narrowed(runs, collection=collections, dataset_table=tables, gpu_name=gpus)
         runs = runs.filter(~pl.col("flags").list.contains(Flag.COPY.value))
@@ -160,7 +154,7 @@ class StoreSource(Source):
             return pl.concat([self._of_format_2(part) for part in parts]).lazy()
         return self.store.scan(RUNS.name, parts=parts)
 
-    def _parts(self, collections: Names, tables: Names = None, gpus: Names = None) -> list[Part]:
+    def _parts(self, collections: Wanted, tables: Wanted = None, gpus: Wanted = None) -> list[Part]:
         def fits(table: str, gpu: str | None) -> bool:
             return (tables is None or table in tables) and (gpus is None or gpu in gpus)
 
@@ -233,7 +227,7 @@ class StoreSource(Source):
         return {digest: self._specs[digest] for digest in digests}
 
 
-class DatasetSource(Source):
+class DatasetSource(RunSource):
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.location, self.inputs = dataset, dataset.location, []
         self._version = dataset.objects.version(CHECKSUMS_KEY)
@@ -241,7 +235,7 @@ class DatasetSource(Source):
     def is_current(self) -> bool:
         return self.dataset.objects.version(CHECKSUMS_KEY) == self._version
 
-    def runs(self, collections: Names = None, tables: Names = None, gpus: Names = None) -> pl.LazyFrame:
+    def runs(self, collections: Wanted = None, tables: Wanted = None, gpus: Wanted = None) -> pl.LazyFrame:
         held = sorted({table for table, _ in self.kinds if tables is None or table in tables})
         frames = [_as_runs(self.dataset.scan(name, gpus), name) for name in held]
         return _narrowed(pl.concat(frames) if frames else pl.LazyFrame(RUNS.empty), collection=collections)
