@@ -116,6 +116,11 @@ def _vocabulary() -> Iterator[str]:
         "A name with one of these words is also a metric: "
         f"{_code(vocabulary.DATA['roles']['metric']['words'].split())}."
     )
+    sizes = vocabulary.DATA["roles"]["parameter"]
+    yield (
+        f"A name with one of these words is also a parameter: {_code(sizes['measures'].split())}. "
+        f"Its other words must be among those, or {_code(sizes['of'].split())}."
+    )
     tables, listed = vocabulary.DATA["tables"], vocabulary.DATA["operations"]
     of_the_work = [word for key in ("work_words", "passes", "precisions") for word in tables[key].split()]
     known = [name for first, others in listed.items() for name in (first, *others.split())]

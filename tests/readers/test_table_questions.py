@@ -4,7 +4,6 @@ import io
 import json
 import os
 import pty
-import re
 import subprocess
 import tomllib
 import zipfile
@@ -17,23 +16,10 @@ from pipeline.readers.plain_table.look_up import vocabulary
 from tests.support.ledger import KLEDGER, ROOT
 from tests.support.own_results import column
 from tests.support.shared_files import shared
+from tests.support.tables import asked, ingest, runs
 
 SCAN = "op,version,n,ms\nscan,v1,4096,{}\nscan,v2,4096,0.03\n"
 ANSWER = {"version": "implementation"}
-
-
-def ingest(ledger, content, name="r/times.csv", columns=None, **settings):
-    path = ledger.write(name, content)
-    (file,) = pipeline.ingest(path, store=ledger.store, columns=columns, settings=settings).files
-    return file
-
-
-def runs(ledger, *names):
-    return ledger.table().select(names or ("problem", "implementation", "latency_ns")).rows()
-
-
-def asked(file):
-    return re.findall(r"^  (\S+)", file.error or "", re.MULTILINE)
 
 
 def workbook(**sheets):
@@ -64,6 +50,9 @@ def workbook(**sheets):
         ("kernel_p128_us", ("5", "7"), (8, 16)),
         ("block_size", ("16x16", "32x32"), (8, 16)),
         ("ConfigID", ("1.1", "1.2"), (8, 16)),
+        ("pool_size", ("64", "36"), (8, 16)),
+        ("output_tokens", ("900", "750"), (8, 16)),
+        ("num_warps", ("4", "8"), (8, 8)),
     ],
 )
 def test_a_column_that_could_change_a_run_is_asked_about(ledger, name, cells, n):

@@ -114,7 +114,7 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
         return Status.PASSED
     if word in FAILS:
         return field.failure
-    if word in MISMATCHES:
+    if word in MISMATCHES or word.startswith(("wrong_", "incorrect_", "mismatch_")):
         return Status.INCORRECT_NUMERICAL
     if word in SKIPS:
         if field.judges_output:  # only the check was skipped

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.readers.parsing.numbers import is_missing
-from pipeline.readers.plain_table.cells import FAILURE, FALSE, TRUE
+from pipeline.readers.plain_table.cells import FAILURE, FALSE, TRUE, is_label
 from pipeline.readers.plain_table.load.grid import Grid, flat_name
 from pipeline.readers.plain_table.look_up import verdict_words, vocabulary
 from pipeline.readers.plain_table.look_up.questions import Answers
@@ -194,7 +194,11 @@ def _role(field: TableField) -> str | None:
     is_of_the_machine = not WORDS["json.machine"].isdisjoint(step.lower() for step in steps[:-1])
     if len(steps) > 1 and role in (None, "parameter"):
         tails = (vocabulary.role_of("_".join(steps[-length:])) for length in (2, 1))
-        role = next((each for each in tails if each in _OF_LAST_STEPS), role)
+        is_of_the_work = WORDS["json.of_the_work"].issuperset(map(str.lower, steps[:-1]))
+        role = next(
+            (each for each in tails if each in _OF_LAST_STEPS and (is_of_the_work or each != "parameter")),
+            role,
+        )
         if (
             role is None
             and not field.is_outer
@@ -237,6 +241,8 @@ def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
         return "ambiguous"
     if field.key == "name" and role == "kernel" and " " in first[0] and hardware.lookup(first[0]).known:
         return "ambiguous"
+    if role == BARE and not vocabulary.unit_in_name(field.name) and all(map(is_label, first)):
+        return None  # such as `timing`, with the name of a clock
     if role == "row_number":
         is_index = field.name != UNNAMED or (field.is_whole and field.cells[0] in ("0", "1"))
         return IGNORE if field.is_whole and is_index else None

@@ -33,7 +33,13 @@ from pipeline.readers.plain_table.load.splitting import split_fields
 from pipeline.readers.plain_table.load.text_rows import delimited_grid, likely_header, with_brackets_whole
 from pipeline.readers.plain_table.load.workbook_tables import is_workbook
 from pipeline.readers.plain_table.look_up.questions import Answers, LookedUp, OpenQuestion
-from pipeline.readers.plain_table.look_up.vocabulary import role_of, show_kernel_timings, times_among
+from pipeline.readers.plain_table.look_up.vocabulary import (
+    WORDS,
+    role_of,
+    show_kernel_timings,
+    times_among,
+    unit_in_name,
+)
 from pipeline.readers.plain_table.mapping import (
     BARE,
     TIME_KEYS,
@@ -57,6 +63,7 @@ SETTINGS = {
 _NOT_PLAIN = ({"run_digest"}, {"real_time", "cpu_time", "time_unit"})
 _ITEMS_TO_JUDGE_BY = 50
 _DEPTH_SEARCHED = 8
+_ROWS_TO_FIND_A_FIGURE = 4
 _ROWS_SEARCHED = 1000
 _LINE_WITH_A_FIGURE = r"^(?P<line>.*\d.*)"
 _AND_THE_PROBLEM = "If no field names the problem, add --set problem=NAME."
@@ -218,10 +225,10 @@ def _in_text(file: InputFile) -> LookedUp:
         text,
         lambda names: has_times(names) and not (_holds_figures(names) or any(map(_A_TIME.search, names))),
     )
-    if named and (len(named.names) > 1 or _heads_figures(text, named)):
+    if named and (_is_header(named.names) or not containers.is_log(file) or _heads_figures(text, named)):
         return LookedUp(delimited_grid(file, with_brackets_whole(file, named)))
     header = likely_header(text) or _lone_column(text)
-    if (header is None or _is_prose(text, header)) and (named or lines_with_times(file.head)):
+    if named or ((header is None or _is_prose(text, header)) and lines_with_times(file.head)):
         return _in_log(file.text)
     if header is None:
         raise delimited.no_header("a column of times, such as mean_ms")
@@ -238,8 +245,10 @@ def _in_text(file: InputFile) -> LookedUp:
 
 
 def _heads_figures(text: str, header: delimited.Header) -> bool:
-    below = next(islice(delimited.lines_of(text), header.line, None), "")
-    return _holds_figures([below.strip()])
+    """Whether one of the next lines is a row of its width, with a figure in it."""
+    lines = islice(delimited.lines_of(text), header.line, header.line + _ROWS_TO_FIND_A_FIGURE)
+    rows = (delimited.split_line(line, header.delimiter) for line in lines)
+    return any(len(cells) == len(header.names) and _holds_figures(cells) for cells in rows)
 
 
 def _lone_column(text: str) -> delimited.Header | None:
@@ -290,7 +299,11 @@ def _in_document(tables: list[DocumentTable], located: FileMapping) -> list[Look
 def _in_json(file: InputFile) -> LookedUp:
     nested = sorted(_nested_rows(roots := _roots(file)), key=lambda each: not show_kernel_timings(each.names))
     lists = {each.path.replace("[*]", "") for each in nested}  # a list of rows is no time, whatever its name
-    own = [flat_name(name) for name in _record_names(roots) if f"$.{name}" not in lists]
+    own = [
+        flat_name(name)
+        for name in _record_names(roots)
+        if f"$.{name}" not in lists and not _is_of_the_machine(name)
+    ]
     if not nested and not times_among(own) and len(roots) == 1:  # the user will say which fields are times
         nested = list(_lists_of_objects(roots[0], "$", _DEPTH_SEARCHED))
     if not nested or _outranks(own, nested[0]):
@@ -313,6 +326,11 @@ def _lists_of_objects(value: Any, path: str, depth: int) -> Iterator[_Nested]:
         if isinstance(inner, list) and (names := _names(inner[:_ITEMS_TO_JUDGE_BY])):
             yield _Nested(f"{path}{step(key)}[*]", names)
         yield from _lists_of_objects(inner, path + step(key), depth - 1)
+
+
+def _is_of_the_machine(name: str) -> bool:
+    """Such as `env.time`, which is a time of day."""
+    return name.partition(".")[0].lower() in WORDS["json.machine"] and not unit_in_name(name)
 
 
 def _record_names(roots: list[Any]) -> list[str]:

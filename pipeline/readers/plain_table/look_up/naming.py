@@ -47,6 +47,24 @@ def implementation_of_row(fields: Fields) -> list[Any]:
     return parts
 
 
+def doubt_the_kernel(fields: Fields, timings: Sequence[TimeFields], found: LookedUp) -> None:
+    """Makes a column `kernel` ambiguous where other things already name the problem, or name it otherwise."""
+    said = found.answers.settings.get("problem")
+    is_said = said or "problem" in found.answers.columns.values()
+    of_file = vocabulary.problem_of_file(found.grid.stem)
+    for kernel in (each for each in fields.having("kernel") if not fields.are_usual):
+        operations = {own for name in kernel.first_cells if (own := vocabulary.operations_in(name))}
+        above = [each for each in fields.having("problem") if each.is_shared and not each.is_answered]
+        if above and len(operations) > 1 and all(map(vocabulary.problem_named_by, kernel.first_cells)):
+            above[0].role = "detail"  # it names the whole suite
+        elif above and len(operations) > 1 and not frozenset.intersection(*operations):
+            kernel.role = "ambiguous"
+        elif is_said and fields.having("implementation") and "kernel" not in kernel.key:
+            kernel.role = "ambiguous"  # it may name a case
+        elif timings and all(each.implementation for each in timings) and not fields.having("problem"):
+            kernel.role = "ambiguous" if (of_file or said) and not operations else kernel.role
+
+
 def ask_about_sizes_in_names(fields: Fields, found: LookedUp) -> None:
     """A name such as `naive n=512` would make each size another implementation, and all of them one work."""
     if fields.are_usual or fields.having("problem_id"):

@@ -20,7 +20,7 @@ from pipeline.readers.plain_table.look_up.fields import (
     fields_of_table,
 )
 from pipeline.readers.plain_table.look_up.mapping_keys import mappings_of
-from pipeline.readers.plain_table.look_up.naming import ask_about_sizes_in_names
+from pipeline.readers.plain_table.look_up.naming import ask_about_sizes_in_names, doubt_the_kernel
 from pipeline.readers.plain_table.look_up.questions import MAY_BE_TIMES, LookedUp, OpenQuestion, shift_doubt
 from pipeline.readers.plain_table.look_up.timings import TimeFields, take_counts, timings_of
 from pipeline.readers.plain_table.mapping import BARE
@@ -64,6 +64,7 @@ class _Roles:
         self._settle_kernelbench()
         self._settle_second_fields()
         take_counts(timings, fields, self._settings.get("statistic"), found)
+        doubt_the_kernel(fields, timings, found)
         self._ask_about_the_rest(timings)
         ask_about_sizes_in_names(fields, found)
         self._ask_about_repeats(timings)
@@ -141,12 +142,10 @@ class _Roles:
         dates = sorted(self._fields.having("date"), key=order)
         for each in dates[1:]:
             each.role = "date" if each.key == BARE else IGNORE
-        is_problem_said = "problem" in self._settings or "problem" in self._found.answers.columns.values()
-        for each in (
-            self._fields.having("kernel") if is_problem_said and self._fields.having("implementation") else ()
-        ):
-            if "kernel" not in each.key:
-                each.role = "ambiguous"  # with both of its meanings taken, it may name a case
+        own = {each.key for each in self._fields.having("parameter") if not each.is_outer}
+        for each in self._fields.having("parameter"):
+            if each.is_shared and not each.is_answered and each.key in own:
+                each.role = IGNORE
         for each in self._fields.having("verdict", "error"):
             if each.is_shared and not each.is_answered:  # it may sum up the rows
                 each.role = IGNORE if verdict_words.all_pass(each.key, each.cells) else "ambiguous"
@@ -181,11 +180,12 @@ class _Roles:
             [each for each in self._fields.having(None, "setting") if not each.is_fractional], _OF_THE_WORK
         )
         if self._settings.get("statistic") != "sample":
-            # Any measured figure differs between repeats, so it counts only where nothing else does.
+            # A measured figure differs between repeats too, so only whole numbers and recurring ones count.
             counts = [
                 each
                 for each in self._fields.having("metric")
-                if not (each.time or each.is_answered) and all(map(str.isdigit, each.first_cells))
+                if not (each.time or each.is_answered)
+                and (all(map(str.isdigit, each.first_cells)) or self._recurs(each))
             ]
             of_a_row = (*_OF_THE_WORK, "asked", "sample", "date", "note")
             self._ask_if_needed(
@@ -201,6 +201,16 @@ class _Roles:
             is_read = not each.is_shared or vocabulary.role_of(each.key) == "setting"
             kept = "metric" if each.role is None and each.is_numeric else "detail"
             each.role = kept if is_read and each.name[0] != "@" else IGNORE
+
+    def _recurs(self, figure: TableField) -> bool:
+        """Whether it has a few values that each occur in several rows, as a swept setting has."""
+        if figure.is_shared or 2 * len(figure.first_cells) > min(self._grid.size, _ROWS_TO_JUDGE_BY):
+            return False
+        return (
+            "err" not in figure.key
+            and "diff" not in figure.key
+            and np.bincount(self._grid.kinds([figure.name])).min() > 1
+        )
 
     def _names_rows(self, key: TableField) -> bool:
         """Whether a heading or a key of JSON is a name that the file gives some of its rows."""

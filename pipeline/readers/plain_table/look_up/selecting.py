@@ -95,6 +95,8 @@ def is_spoken_of(file: InputFile) -> bool:
     """Whether answers, given now or for an earlier file of its collection, are about this file."""
     if not (file.precedents or file.context.columns or _answers(file, None).settings.keys() - {"statistic"}):
         return False
+    if file.named and file.context.columns:
+        return True
     with suppress(InputError):
         for found in locating.locate_rows(file, None, _answers(file, None)):
             answers, grid = _answers(file, found.grid), found.grid

@@ -14,6 +14,7 @@ from pipeline.readers.plain_table.look_up.fields import IGNORE, Fields, TableFie
 from pipeline.readers.plain_table.look_up.questions import ARE_TIMES, LookedUp, OpenQuestion
 from pipeline.readers.plain_table.look_up.vocabulary import RUN_STATISTICS, WORDS
 from pipeline.readers.plain_table.mapping import BARE, BASELINES, CENTRES, TIME_KEYS
+from pipeline.records.resource import token
 from pipeline.records.units import Unit
 
 RUN_ROLES = (BARE, "implementation", "baseline", "part", "problem")
@@ -142,7 +143,9 @@ def _is_a_run(timing: TimeFields, subjects: Collection[str], fields: Fields, fou
     elif not whose or WORDS["times.totals"].issuperset(words):
         # Beside the row's own time, a part is a figure of that run.
         return not timing.subject or "" not in subjects
-    if vocabulary.is_implementation(whose):
+    # If PyTorch has rows of its own, `eager_ms` may be a way to launch each row's kernel.
+    of_rows = {token(cell) for each in fields.having("implementation") for cell in each.first_cells}
+    if vocabulary.is_implementation(whose) and (whose in _REFERENCES or BASELINES.isdisjoint(of_rows)):
         return True
     may_be_torch_compile = whose == "compile" and any("eager" in each for each in subjects)
     if not WORDS["times.no_run"].isdisjoint(words) and not may_be_torch_compile:

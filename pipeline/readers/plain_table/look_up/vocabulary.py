@@ -39,6 +39,8 @@ _PATTERNS: dict[str, re.Pattern[str]] = {
 _PRECISE = ("gpu_name", "gpu_model", "device_name", "observed_at", "timestamp", "datetime")
 _ORDER = {name: place for place, name in enumerate(dict.fromkeys([*_PRECISE, *_ROLES]))}
 _METRIC_WORDS = frozenset(DATA["roles"]["metric"]["words"].split())
+_MEASURES, _MEASURED = (frozenset(DATA["roles"]["parameter"][key].split()) for key in ("measures", "of"))
+_COUNTING = frozenset(("count", "num", "n", "total", "max"))
 _OPERATIONS = {name: first for first, names in DATA["operations"].items() for name in (first, *names.split())}
 _ANY_OPERATION = "|".join(sorted(_OPERATIONS, key=len, reverse=True))
 _OPERATION = re.compile(rf"_({_ANY_OPERATION})\d*(?=_)")
@@ -81,6 +83,8 @@ def role_of(name: str) -> str | None:
         return "metric"
     if time_name(name):
         return BARE
+    if _is_parameter(words):
+        return "parameter"
     return next((role for role, pattern in _PATTERNS.items() if pattern.match(key)), None)
 
 
@@ -92,7 +96,7 @@ def precedence(name: str) -> int:
 @lru_cache(maxsize=4096)
 def time_name(name: str) -> TimeName | None:
     """None unless it has a unit of time, a word for time, or a statistic alone."""
-    words = words_of(name)
+    words = re.sub("_per_(batch|launch)", "", "_".join(words_of(name))).split("_")
     units = [unit for word in words if (unit := Unit.parse(word))]
     statistics = [STATISTICS.get(w, w) for w in words if w in STATISTICS or _OTHER_STATISTIC.fullmatch(w)]
     timed = not WORDS["times.time"].isdisjoint(words)
@@ -209,6 +213,12 @@ def show_kernel_timings(names: list[str]) -> bool:
     is_summary = any(each.statistic != BARE for each in times)
     is_plain = not others and not any("duration" in key for key in roles)
     return bool(naming) and ("gpu" in roles.values() or is_summary or is_plain)
+
+
+def _is_parameter(words: list[str]) -> bool:
+    """A lone `count` or `num` may count anything."""
+    is_vague = _COUNTING.issuperset(words) or (words[-1] == "count" and words[0] in ("sample", "total"))
+    return not is_vague and not _MEASURES.isdisjoint(words) and (_MEASURES | _MEASURED).issuperset(words)
 
 
 def _is_metric(name: str, words: list[str]) -> bool:
