@@ -14,7 +14,6 @@ import orjson
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.readers.documents import is_document
 from pipeline.readers.file import InputFile, Surroundings
 from pipeline.readers.kernelbench import run_folder, timing_file, wrapped_results
 from pipeline.readers.kernelbench.failures import Failure, failure_of
@@ -23,6 +22,7 @@ from pipeline.readers.kernelbench.problems import problem
 from pipeline.readers.kernelbench.wrapped_results import Wrapped
 from pipeline.readers.parsing import json_lines
 from pipeline.readers.parsing.console import plain_name
+from pipeline.readers.parsing.encoding import is_document
 from pipeline.readers.parsing.entries import each, finite
 from pipeline.readers.parsing.json_text import members
 from pipeline.readers.parsing.moments import moment_in

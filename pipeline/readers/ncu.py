@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from pipeline.errors import InputError
-from pipeline.readers.documents import is_document
 from pipeline.readers.file import InputFile
+from pipeline.readers.parsing.encoding import is_document
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.profiles import ncu_csv, ncu_text

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from pipeline.errors import InputError
-from pipeline.readers.documents import is_document
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.console import plain_name
 from pipeline.readers.parsing.delimited import column_key, find_header
+from pipeline.readers.parsing.encoding import is_document
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.plain_table.load.grid import KeyedRow
 from pipeline.readers.plain_table.load.text_rows import read_grid

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeline.errors import InputError
-from pipeline.readers.documents import is_document
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing.delimited import wrong_width
+from pipeline.readers.parsing.encoding import is_document
 from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.parsing.parameters import key_of, workload_of

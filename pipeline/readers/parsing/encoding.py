@@ -39,6 +39,11 @@ def suffix_of(name: str) -> str:
     return PurePath(uncompressed_name(name)).suffix.lower()
 
 
+def is_document(name: str) -> bool:
+    """Whether it is prose, in which a tool's output is only an example unless `--format` says otherwise."""
+    return suffix_of(name) in (".md", ".markdown", ".rst", ".html", ".tex")
+
+
 def decompress(data: bytes, *, in_proportion: bool = False) -> bytes:
     """The content of a gzip or zstd file; any other file as it is.
 

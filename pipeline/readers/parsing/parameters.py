@@ -78,8 +78,7 @@ def _is_size(value: Any) -> bool:
 
 
 def workload_columns(problem: pl.Series, parameters: Sequence[Parameter], *variant: pl.Expr) -> pl.DataFrame:
-    """`workload_of` and `key_of` for a column of problems: `problem`, `family`, `axes`, `parameters` and
-    `key`.
+    """`workload_of` and `key_of` for columns. Gives `problem`, `family`, `axes`, `parameters` and `key`.
 
     `variant` has as many rows as `problem`, or is a literal.
     """

@@ -52,7 +52,7 @@ class VerdictField(Struct, frozen=True, omit_defaults=True):
 
 
 class CellTimes(NamedTuple):
-    """A cell's times, with the unit if the cell has its own. None at all where it is empty or a failure."""
+    """A cell's times, with its own unit if it has one. An empty cell or a failure has no values."""
 
     values: list[float]
     unit: Unit | None = None
@@ -82,7 +82,7 @@ def is_label(cell: str) -> bool:
 
 
 def figure_in(cell: str, numbers: Numbers) -> float | None:
-    """A figure beside the time. One that is no finite number costs nothing else."""
+    """A figure beside the time, or None if the cell is no finite number. Its run is kept either way."""
     with suppress(BadEntry):
         value = numbers.parse(cell.removesuffix("%").removesuffix("x"))
         return value if value is not None and math.isfinite(value) else None

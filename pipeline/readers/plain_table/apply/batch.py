@@ -34,7 +34,7 @@ class Batch:
         return self.cells_of_timing(lambda _: field)
 
     def cells_of_timing(self, field: Callable[[RowTiming], str | None]) -> pl.Series:
-        """From another field for each timing. Empty for one that has none."""
+        """The cells of the field that `field` gives for each timing. Empty where it gives none."""
         return self.text_of_timing(
             lambda timing: FieldOrText(field=name) if (name := field(timing)) else FieldOrText(text="")
         )

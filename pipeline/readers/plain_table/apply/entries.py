@@ -41,7 +41,7 @@ class _Part(NamedTuple):
     readings: Readings
 
     def hashes(self, *more: pl.Series, seed: int = 0) -> NDArray[np.uint64]:
-        """Equal for the entries of one subject and family that also agree in `more`."""
+        """A hash for each entry, of its subject, its protocol's family and the columns `more`."""
         stated = [each for _, *values in self.parameters for each in values if each is not None]
         family = self.batch.of_timing(lambda timing: timing.keys.family)
         return self.batch.frame([*self.subjects, *stated, family, *more]).hash_rows(seed).to_numpy()
@@ -153,7 +153,7 @@ class AppliedMapping:
         return Entries(entries)
 
     def _runs(self, part: _Part, sets: SampleSets) -> pl.DataFrame:
-        """Entries, each with its number."""
+        """The runs and rejects of a part, each with its entry's number."""
         batch, subjects, parameters, readings = part
         numbers, mapping = self._numbers(batch), self._mapping
         self._is_timed |= any(

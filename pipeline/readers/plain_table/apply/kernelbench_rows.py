@@ -1,6 +1,4 @@
-"""Rows that a mapping gives a `problem_id`: they become results of KernelBench's problems, which can be
-scored.
-"""
+"""Turns rows that have a `problem_id` into results of KernelBench's problems, which can be scored."""
 
 import re
 from collections.abc import Iterable
@@ -45,9 +43,8 @@ def as_kernelbench(file: InputFile, entries: pl.DataFrame, stated: pl.DataFrame)
         levels = levels_in([level] if not is_missing(level) else filter(None, [file.context.level]))
         found, attempt = _NUMBER.fullmatch(number), _NUMBER.fullmatch(sample or "0")
         if not (levels and found and attempt):
-            return *[None] * (
-                len(_GIVEN) - 1
-            ), f"level {level!r:.20}, problem {number!r:.20} and sample {sample!r:.20} are not all numbers"
+            fault = f"level {level!r:.20}, problem {number!r:.20} and sample {sample!r:.20} must be numbers"
+            return *[None] * (len(_GIVEN) - 1), fault
         level, problem_id = levels.pop(), int(found[1])
         paths = [path for path in file.attachments if re.match(rf"{level}/{problem_id}(?!\d)", path)]
         module, source = (

@@ -55,16 +55,12 @@ class Readings:
     unchecked: pl.Series
     error: pl.Series
     times: dict[str, TimeColumn] = field(default_factory=dict)  # by statistic; only of passed entries
-    listed: dict[int, list[Any]] = field(
-        default_factory=dict
-    )  # by entry, the samples that its one cell lists
+    listed: dict[int, list[Any]] = field(default_factory=dict)  # by entry, the samples that one cell lists
     figures: list[tuple[pl.Series, Floats]] = field(default_factory=list)  # each with its name
     metrics: list[Floats] = field(default_factory=list)  # in the order of `RowTiming.metrics`
     count: pl.Series = field(default_factory=pl.Series)
     divided: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))  # from a loop's total
-    stamp: pl.Series = field(
-        default_factory=pl.Series
-    )  # date and time as written, even if they cannot be read
+    stamp: pl.Series = field(default_factory=pl.Series)  # date and time as written, readable or not
     observed_at: pl.Series = field(default_factory=pl.Series)
 
     @property
@@ -224,7 +220,7 @@ class CellReader:
             }
 
     def _scales(self, batch: Batch, unitless: pl.Series) -> pl.Series:
-        """From the row's field of units, or else the setting."""
+        """Nanoseconds in each entry's unit, from the row's field of units or else the setting."""
 
         def scale(cell: str | None) -> tuple[float | None]:
             if cell is None or is_missing(cell):
@@ -275,7 +271,7 @@ def _figure_key(number: int, timing: RowTiming) -> str:
 def _tried(
     batch: Batch, columns: list[pl.Series], read: Callable[..., tuple[Any, ...]], **schema: Any
 ) -> pl.DataFrame:
-    """`read` of each distinct row of `columns`. Where it raises, the entry is rejected."""
+    """Calls `read` once for each distinct row of `columns`. Where it raises, the entry is rejected."""
 
     def attempt(*values: Any) -> tuple[Any, ...]:
         try:

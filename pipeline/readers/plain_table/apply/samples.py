@@ -37,9 +37,9 @@ def bare_times(readings: Readings) -> NDArray[np.bool_]:
 
 
 class SampleSets:
-    """Its `rows` are entries: with several timings, each row of the grid is that many of them.
+    """Groups entries into sets of samples. `rows` are entries: a table's row has one for each timing.
 
-    A sample costs a few numbers, and no object.
+    Samples are held in arrays, since a file may have millions.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class SampleSets:
         values: Floats,
         scales: Floats,
     ) -> None:
-        """Entries that agree in both hashes of `kinds` are alike but for their time."""
+        """Takes in some entries. Those with the same two hashes in `kinds` differ only in their time."""
         if not len(self._values):
             self._values, self._scales = np.zeros(len(self._lone)), np.zeros(len(self._lone), np.float32)
         self._values[entries], self._scales[entries] = values, scales
@@ -90,9 +90,7 @@ class SampleSets:
             self._take(several, alike["entry"].filter(~is_shared).to_numpy(), said)
 
     def starting_at(self, entries: Indexes) -> dict[int, tuple[float, list[float]]]:
-        """By their place in `entries`, the sets that start there: the scale of the first, and the samples in
-        it.
-        """
+        """The unit's scale and the samples of each set that starts at one of `entries`, by place."""
         found = {}
         starts = np.isin(entries, np.fromiter(self._sets, np.int64)) | self._lone[entries]
         for place in np.flatnonzero(starts).tolist():
@@ -188,7 +186,7 @@ class SampleSets:
         yield rows[start:]
 
     def _by_index(self, rows: Indexes) -> list[Indexes]:
-        """An index that stays the same from row to row names their run."""
+        """Splits the rows by their index: one that stays the same from row to row numbers a run."""
         if self._index is None:
             return [rows]
         rows = rows[np.argsort(self._index[rows], kind="stable")]

@@ -47,7 +47,7 @@ class Subjects:
         self._facts = facts
 
     def of(self, batch: Batch) -> tuple[pl.DataFrame, list[Parameter]]:
-        """Also rejects the entries that name no kernel, sum up others, or have an invalid label."""
+        """Each entry's subject and parameters. Rejects summaries, and rows with no name or a bad label."""
         mapping = self._mapping
         parameters = [self._parameter(batch, key, value) for key, value in self._parameters]
         names = self._names(batch)
@@ -85,7 +85,7 @@ class Subjects:
         return subjects, parameters
 
     def details(self, batch: Batch) -> pl.Series:
-        """The members of a JSON object."""
+        """Each entry's details, as the members of a JSON object."""
         members = [
             by_value(batch.cells(name), partial(_detail, token(f"detail {self._grid.key(name)}")[:60]))
             for name in {
@@ -181,7 +181,7 @@ def _name(texts: pl.Series, *, fixed: bool) -> pl.Series:
 
 
 def _joined(batch: Batch, values: list[FieldOrText]) -> pl.Series:
-    """Null where no value has a name."""
+    """The names that these values give, joined by spaces. Null where there is none."""
     names = [_name(batch.text(value), fixed=bool(value.text)) for value in values]
     if not names:
         return batch.nulls()

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from pipeline.errors import InputError
 from pipeline.readers.parsing.delimited import column_key
-from pipeline.readers.parsing.grouping import kinds_of
 from pipeline.readers.parsing.numbers import POINT, Numbers
 from pipeline.records.timing import BadEntry
 
@@ -141,7 +140,13 @@ class Grid:
 
     def kinds(self, names: Iterable[str]) -> Indexes:
         """A number for each row, which is the same for rows that agree in these fields."""
-        return kinds_of(map(self.column, names), self.size)
+        kinds, count = np.zeros(self.size, np.int64), 1
+        for coded in (self.column(name).dictionary_encode() for name in names):
+            if count * len(coded.dictionary) > 2**62:
+                kinds, count = np.unique(kinds, return_inverse=True)[1], self.size
+            kinds = kinds * len(coded.dictionary) + coded.indices.to_numpy()
+            count *= len(coded.dictionary)
+        return np.asarray(pa.array(kinds).dictionary_encode().indices.to_numpy(), np.int64)
 
     def numbers(self, names: Iterable[str], decimal: str | None) -> Numbers:
         """How to read numbers, judged by the fields that hold figures. Raises InputError if ambiguous."""

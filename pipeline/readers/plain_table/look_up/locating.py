@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 
 from pipeline.errors import InputError, UsageError
-from pipeline.readers.documents import is_document
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing import delimited, json_lines
 from pipeline.readers.parsing.delimited import column_key
+from pipeline.readers.parsing.encoding import is_document
 from pipeline.readers.parsing.numbers import is_missing, looks_numeric
 from pipeline.readers.plain_table.cells import FAILURE
 from pipeline.readers.plain_table.load import containers
@@ -35,6 +35,7 @@ from pipeline.readers.plain_table.load.workbook_tables import is_workbook
 from pipeline.readers.plain_table.look_up.questions import Answers, LookedUp, OpenQuestion
 from pipeline.readers.plain_table.look_up.vocabulary import (
     WORDS,
+    problem_of_file,
     role_of,
     show_kernel_timings,
     times_among,
@@ -76,7 +77,7 @@ class _Nested(NamedTuple):
 
 
 def holds_results(file: InputFile) -> bool:
-    """Whether the names of its fields show a table of kernel timings."""
+    """Whether the names of its fields, or its own name beside a time, show a table of kernel timings."""
     if containers.is_parquet(file):
         return _are_of_results(list(map(flat_name, parquet_names(file.data))))
     if is_workbook(file.data):
@@ -87,10 +88,17 @@ def holds_results(file: InputFile) -> bool:
         if _are_of_results(list(map(flat_name, containers.first_record_names(file)))):
             return True
         try:
-            return any(show_kernel_timings(nested.names) for nested in _nested_rows(_roots(file)))
+            nested = _nested_rows(roots := _roots(file))
+            if problem_of_file(file.stem) and (
+                nested or has_times(list(map(flat_name, _record_names(roots))))
+            ):
+                return True
+            return any(show_kernel_timings(each.names) for each in nested)
         except InputError:
             return False
     if (header := delimited.find_header(file.head, _is_header)) is None:
+        if problem_of_file(file.stem) and not containers.is_log(file):
+            return any(has_times(line.names) for line in islice(delimited.possible_headers(file.head), 1))
         return "---" in file.head and any(
             _is_header(each.header.names) for each in _tables_in(file) if each.is_ruled
         )
@@ -122,9 +130,8 @@ def locate_rows(file: InputFile, located: FileMapping | None, answers: Answers) 
         found[0].locating |= keys
     elif keys:
         grid = containers.mapped_grid(file, located, [], None)
-        if (
-            grid.names == [VALUE_FIELD] and grid.matches(VALUE_FIELD, r"^\[\{").all()
-        ):  # it names the list of rows
+        # The path names the list of rows, and not its items.
+        if grid.names == [VALUE_FIELD] and grid.matches(VALUE_FIELD, r"^\[\{").all():
             keys["rows"] += "[*]"
             grid = containers.mapped_grid(file, parse_mapping(keys), [], None)
         found = [LookedUp(grid, keys)]
@@ -141,7 +148,7 @@ def locate_rows(file: InputFile, located: FileMapping | None, answers: Answers) 
 
 
 def check_for_another_table(found: LookedUp) -> None:
-    """The rows below a second header would be read under the first one's names. Raises InputError."""
+    """Raises InputError at a second header, whose rows would be read under the first one's names."""
     grid = found.grid
     times = [
         name
@@ -280,7 +287,7 @@ def _in_log(text: str) -> LookedUp:
 
 
 def _in_document(tables: list[DocumentTable], located: FileMapping) -> list[LookedUp]:
-    """Those that hold times, by their names or their cells. If none does, all."""
+    """The tables that hold times, by their names or their cells. If none does, all of them."""
     timed = [table for table in tables if located.table or _shows_times(table)] or tables
     is_alone = len(tables) == 1 and not (located.table or tables[0].is_ruled)
     found = [

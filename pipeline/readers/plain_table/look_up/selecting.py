@@ -113,7 +113,7 @@ def is_spoken_of(file: InputFile) -> bool:
 
 
 def given_mappings(file: InputFile) -> list[FileMapping]:
-    """The user's, which a file that is being admitted has among its facts as JSON."""
+    """The user's own mappings. Until a file is admitted, its facts hold them as JSON."""
     given = msgspec.json.decode(file.context.facts.get(MAPPING) or "[]")
     return msgspec.convert(given if isinstance(given, list) else [given], list[FileMapping])
 
@@ -173,7 +173,7 @@ def read_as(selected: Selected) -> str | None:
 
 
 def _answers(file: InputFile, grid: Grid | None, located: FileMapping | None = None) -> Answers:
-    """Those given now, over those that its collection has for the same fields.
+    """The answers given now, and then those that its collection has for the same fields.
 
     A problem or a path of rows holds only for a file of the same name, less its dates and numbers.
     """

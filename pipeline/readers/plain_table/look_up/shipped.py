@@ -82,7 +82,7 @@ def _ruled_tables(file: InputFile) -> list[DocumentTable]:
 
 
 def fit_shipped(shipped: Shipped, found: LookedUp, warn: Callable[[str], None]) -> FileMapping:
-    """The fields that its `*` takes for parameters are looked up, since users add their own."""
+    """The mapping for this file. What its `*` takes for parameters is looked up: users add columns."""
     grid, answers = found.grid, found.answers
     grid.names = [
         name for name in grid.names if answers.role_of(name, grid.key(name), is_open=False) != IGNORE
@@ -127,7 +127,7 @@ def fit_shipped(shipped: Shipped, found: LookedUp, warn: Callable[[str], None]) 
 
 
 def _role_among_parameters(field: TableField, shipped: Shipped, found: LookedUp) -> str | None:
-    """None for a figure, which is a parameter only if it tells rows apart."""
+    """The role of a field that `*` took. None for a figure: a parameter only if it tells rows apart."""
     if field.is_answered:
         return field.role
     if not shipped.case_id:  # the tool has named its own
@@ -153,7 +153,7 @@ def _role_among_parameters(field: TableField, shipped: Shipped, found: LookedUp)
 
 
 def _announces(line: delimited.Header, shipped: Shipped) -> bool:
-    """A tool that writes no header is known by the lines that it writes above its rows."""
+    """Whether this line is the tool's header, or for a tool that writes none, one of its comments."""
     if not shipped.header:
         return line.names[0] == shipped.mapping.comment
     if line.delimiter != shipped.delimiter and not _is_among(line.names[0], shipped.first):

@@ -43,7 +43,7 @@ def judges_output(key: str) -> bool:
 
 
 def are_verdicts(key: str, cells: Iterable[str]) -> bool:
-    """Of a column whose name is made of verdict words."""
+    """Whether the cells confirm a name that is made of verdict words, such as `is_correct`."""
     field, words = verdict_field(key), _words(cells)
     if not words.isdisjoint(TRUE | FALSE | MILD_PASSES | MISMATCHES | PASSES | FAILS | STATUSES):
         return True
@@ -55,7 +55,7 @@ def are_verdict_words(cells: Iterable[str]) -> bool:
 
 
 def may_be_verdicts(cells: Iterable[str]) -> bool:
-    """Of a column whose name says nothing."""
+    """Whether a column with an unknown name must be asked about, as its cells may be verdicts."""
     words = _words(cells)
     return (
         any(map(_is_a_verdict, words))
