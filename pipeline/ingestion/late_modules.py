@@ -11,7 +11,7 @@ from pipeline.ingestion.convert import convert
 from pipeline.ingestion.local_file import FolderSurroundings, Upstream
 from pipeline.ingestion.reconcile import MORE_CONTEXT, Change
 from pipeline.readers.file import InputFile
-from pipeline.readers.kernelbench.modules import attach_modules
+from pipeline.readers.kernelbench.problems import attach_modules
 from pipeline.store import maintenance
 from pipeline.store.columns import RUNS
 from pipeline.store.rows import Outcome

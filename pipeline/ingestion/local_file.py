@@ -15,7 +15,7 @@ from pipeline.errors import MAX_FILE_BYTES, InputError, RawFileError, too_large
 from pipeline.ingestion.admit import Admitted, admit
 from pipeline.ingestion.folder_names import folder_of
 from pipeline.readers import kernelbench_upstream
-from pipeline.readers.file import MAPPING, Problems
+from pipeline.readers.file import MAPPING, ProblemModules
 from pipeline.readers.parsing.encoding import suffix_of
 from pipeline.records.context import Context
 from pipeline.records.observation import instant
@@ -72,7 +72,7 @@ class Upstream(NamedTuple):
     @classmethod
     def among(cls, inputs: Sequence[StoredInput]) -> Self:
         own = [each for each in inputs if each.format == kernelbench_upstream.FORMAT]
-        facts = {each.id: each.context.facts_as(kernelbench_upstream.Facts) for each in own}
+        facts = {each.id: each.context.facts_as(kernelbench_upstream.UpstreamFacts) for each in own}
         pinned = sorted(
             (each for each in own if facts[each.id].in_pin), key=lambda each: facts[each.id].pin.time
         )
@@ -104,20 +104,20 @@ class FolderSurroundings:
     def read(self, path: str) -> bytes | None:
         return read_neighbour(self._folder / path)
 
-    def problems(self, level: str) -> Problems:
+    def problems(self, level: str) -> ProblemModules:
         if self._problems:
             folders = given_module_folders(Path(self._problems), level)
         else:
             folders = [each / level for each in _checkouts_around(self._folder, self._store)]
         for folder in folders:
             if modules := _modules_in(folder, self._store):
-                return Problems(modules, assumed=False)
+                return ProblemModules(modules, assumed=False)
         pinned = _pinned_modules(self._store, self._upstream.newest) if self._upstream.newest else {}
         prefix = f"{kernelbench_upstream.PINNED}{level}/"
         modules = {
             name.removeprefix(prefix): data for name, data in pinned.items() if name.startswith(prefix)
         }
-        return Problems(modules, assumed=bool(modules))
+        return ProblemModules(modules, assumed=bool(modules))
 
     def stored(self, digest: str) -> bytes | None:
         found = self._store.resources([digest])

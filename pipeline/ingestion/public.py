@@ -291,7 +291,7 @@ def _source_file(snapshot: kernelbench.Timings, file: kernelbench.TimingFile) ->
     written, pin = (
         reader.Revision(each.sha, instant(each.committed_at)) for each in (file.commit, snapshot.pin)
     )
-    facts = reader.Facts(
+    facts = reader.UpstreamFacts(
         snapshot.repository, "MIT", kernelbench.CREDIT, file.path, written, pin, file.in_pin, changed
     )
     origin = github_origin(snapshot.repository, file.commit, f"{kernelbench.TIMING_FOLDER}/{file.path}")

@@ -1,19 +1,20 @@
-"""One module per input format. A module here that has a `FORMAT` is a reader, with no registration.
+"""One module per input format. Any module here that defines `FORMAT` is a reader, without registration.
 
     FORMAT: str                  its name for `--format`, and the `source` of its runs
-    VERSION: int                 raised whenever the same input would give other runs
-    recognise(file) -> bool      by content. Every file of a folder is offered: look at `file.head` first
+    VERSION: int                 raise it whenever the same input would give different runs
+    recognise(file) -> bool      by content. It is called on every file, so check `file.head` first
     read(file) -> Iterator[Item] observations, picks and rejects; InputError refuses the whole file.
-                                 A large format yields frames of `Entries` in the place of objects
+                                 A large format yields frames of `Entries` instead of objects
 
-and, where it needs them:
+Optionally:
 
-    gather(file, around) -> InputFile   takes context and attachments from around the file, once
-    prepare(file, around) -> InputFile  notes once, among the facts, how the file is to be read
-    collections(file) -> list[str]      for a file that spans several; `read` is then called for each
-    FALLBACK = True                     is offered only the files that no other reader recognises
+    gather(file, around) -> InputFile   adds settings and attachments from neighbouring files, once
+    prepare(file, around) -> InputFile  stores in `context.facts` how to read the file, once
+    collections(file) -> list[str]      if a file spans several; `read` is then called for each
+    version_for(name) -> int            a version per file name, so that only some files are read again
+    FALLBACK = True                     the reader gets only the files that no other reader recognises
 
-`read` is pure: it sees the file's bytes, name, context and attachments, all of which the store keeps.
+`read` is pure: it sees only the file's bytes, name, context and attachments, all of which the store keeps.
 """
 
 import importlib
@@ -49,7 +50,7 @@ def readers() -> dict[str, Reader]:
 
 def reader_for(name: str) -> Reader:
     if name not in readers():
-        raise UsageError(f'"{name}" is no format. The formats are {", ".join(readers())}.')
+        raise UsageError(f'"{name}" is not a format. The formats are {", ".join(readers())}.')
     return readers()[name]
 
 
@@ -59,7 +60,7 @@ def recognise(file: InputFile) -> Reader | None:
 
 @contextmanager
 def blaming_the_file(format_name: str) -> Iterator[None]:
-    """A reader that trips over a file's shape refuses that file, and harms no other."""
+    """Turn a reader's error on an unexpected layout into an InputError, so only that file is refused."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -68,6 +69,6 @@ def blaming_the_file(format_name: str) -> Iterator[None]:
 
 
 def version_for(format: str, name: str) -> int:
-    """A reader of many files may give each a version of its own, so that only those are read again."""
+    """The version of the reader of `format` that applies to the file `name`."""
     reader = reader_for(format)
     return int(reader.version_for(name)) if hasattr(reader, "version_for") else reader.VERSION

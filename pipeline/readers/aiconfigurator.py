@@ -25,8 +25,8 @@ VERSION = 2  # see `version_for`
 
 _REPOSITORY = "https://github.com/ai-dynamo/aiconfigurator"
 _SUFFIX = "_perf.parquet"
-_MOST_ROWS = 1_000_000
-_OF_THE_FILE = ("framework", "implementation")  # its path says the same
+_MAX_ROWS = 1_000_000
+_IN_THE_PATH = ("framework", "implementation")  # columns that only repeat the file's path
 _REPEAT = "repeat"  # a figure: how many earlier rows of the file have the same settings
 _WINDOW = "window_size"  # older versions lack it, and 0 means none
 _DESCRIBED = (
@@ -36,18 +36,20 @@ _DESCRIBED = (
 _BF16_GEMM = (Tensor("a", ("m", "k"), "bf16"), Tensor("b", ("n", "k"), "bf16"))
 
 
-class _Table(msgspec.Struct, forbid_unknown_fields=True):
-    version: int = 1  # of this reader, when it last changed how the table is read
-    operation: str | None = None  # in the place of its rows' `op_name`
-    no_timing: str | None = None
+class _TableRules(msgspec.Struct, forbid_unknown_fields=True):
+    version: int = 1  # the reader's version when the reading of this table last changed
+    operation: str | None = None  # overrides the rows' `op_name`
+    no_timing: str | None = None  # why its rows are not timings
     kernel_is_the_step: bool = False
     timer: str = "cuda_events"
     unit: Unit = Unit.MS
-    # Each column with the part of the work that it times.
+    # Each time column, with the part of the work that it times.
     times: dict[str, str] = msgspec.field(default_factory=lambda: {"latency": ""})
 
 
-class _Meanings(msgspec.Struct, forbid_unknown_fields=True):
+class _Rules(msgspec.Struct, forbid_unknown_fields=True):
+    """The contents of aiconfigurator.toml."""
+
     implementation_columns: list[str]
     precision_columns: list[str]
     frameworks: dict[str, str]
@@ -55,18 +57,18 @@ class _Meanings(msgspec.Struct, forbid_unknown_fields=True):
     operations: dict[str, str]
     precisions: dict[str, dict[str, str]]
     usual_tables: list[str]
-    tables: dict[str, _Table]
+    tables: dict[str, _TableRules]
 
 
 @cache
-def _meanings() -> _Meanings:
+def _rules() -> _Rules:
     return msgspec.toml.decode(
-        files("pipeline.readers").joinpath("aiconfigurator.toml").read_bytes(), type=_Meanings
+        files("pipeline.readers").joinpath("aiconfigurator.toml").read_bytes(), type=_Rules
     )
 
 
 def recognise(_: InputFile) -> bool:
-    """Its path says much of what a file holds, so only the source `aiconfigurator` names this format."""
+    """Never by content: the path is needed too, and only the source `aiconfigurator` supplies it."""
     return False
 
 
@@ -74,9 +76,9 @@ def version_for(path: str) -> int:
     return table.version if (table := _table_of(path)) else VERSION
 
 
-def _table_of(path: str) -> _Table | None:
+def _table_of(path: str) -> _TableRules | None:
     name = path.rpartition("/")[2].removesuffix(_SUFFIX)
-    return _Table() if name in _meanings().usual_tables else _meanings().tables.get(name)
+    return _TableRules() if name in _rules().usual_tables else _rules().tables.get(name)
 
 
 def read(file: InputFile) -> Iterator[Entries]:
@@ -91,11 +93,11 @@ def read(file: InputFile) -> Iterator[Entries]:
             "unknown_table",
         )
     try:
-        if pl.scan_parquet(io.BytesIO(file.data)).select(pl.len()).collect().item() > _MOST_ROWS:
-            raise InputError(f"it has over {_MOST_ROWS:,} rows, the limit for this format.", "too_large")
+        if pl.scan_parquet(io.BytesIO(file.data)).select(pl.len()).collect().item() > _MAX_ROWS:
+            raise InputError(f"it has over {_MAX_ROWS:,} rows, the limit for this format.", "too_large")
         rows = pl.read_parquet(io.BytesIO(file.data)).rechunk()
     except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"it is no Parquet file ({error}).", "malformed") from None
+        raise InputError(f"it is not a Parquet file ({error}).", "malformed") from None
     positions = pl.select(position="row " + pl.int_range(1, len(rows) + 1).cast(pl.String))
     if table.no_timing:
         yield entries_of(positions, reject=NOT_A_TIMING, message=table.no_timing)
@@ -109,15 +111,18 @@ def read(file: InputFile) -> Iterator[Entries]:
 
 
 class _Layout:
-    """For one column of times: whole numbers are sizes, fractions are figures, and the rest are words."""
+    """Reads one time column of a table.
 
-    def __init__(self, path: str, table: _Table, rows: pl.DataFrame, time: str) -> None:
+    Of the other columns, integers are sizes, floats are figures, and the rest are words such as a dtype.
+    """
+
+    def __init__(self, path: str, table: _TableRules, rows: pl.DataFrame, time: str) -> None:
         self._table, self._time = table, time
         self._system, _, self._framework, self._version, name = path.split("/")
         self._name = name.removesuffix(_SUFFIX)
         others = {part for column, part in table.times.items() if column != time}
         kept = [
-            each for each in rows if each.name not in _OF_THE_FILE and each.name.split("_")[0] not in others
+            each for each in rows if each.name not in _IN_THE_PATH and each.name.split("_")[0] not in others
         ]
         self._figures = [
             each.name
@@ -129,16 +134,16 @@ class _Layout:
             for each in kept
             if each.dtype.is_integer()
             and not each.has_nulls()
-            and each.name not in (*self._figures, *_meanings().implementation_columns)
+            and each.name not in (*self._figures, *_rules().implementation_columns)
         ]
         self._words = [each.name for each in kept if each.name not in (*self._figures, *self._sizes)]
         self.repeats = pl.int_range(pl.len()).over(*self._words, *self._sizes).alias(_REPEAT)
-        meanings = _meanings()
+        rules = _rules()
         self._describing = [
             name
             for name in self._words
             if name
-            in ("op_name", "device", "version", *meanings.precision_columns, *meanings.implementation_columns)
+            in ("op_name", "device", "version", *rules.precision_columns, *rules.implementation_columns)
         ]
 
     def entries(self, rows: pl.DataFrame) -> Entries:
@@ -166,19 +171,19 @@ class _Layout:
         )
 
     def _describe(self, *values: Any) -> tuple[str | None, ...]:
-        """`_DESCRIBED`, from the words that say what was run, how and where."""
-        meanings, framework, version = _meanings(), self._framework, self._version
+        """The values of the `_DESCRIBED` columns, from the words that say what ran, how and where."""
+        rules, framework, version = _rules(), self._framework, self._version
         words = {
             key: value for key, value in zip(self._describing, values, strict=True) if value not in (None, "")
         }
-        operation = self._table.operation or meanings.operations.get(words["op_name"], words["op_name"])
-        gpu = words.get("device") or meanings.systems.get(self._system)
-        typed_by = next((key for key in meanings.precision_columns if key in words), None)
+        operation = self._table.operation or rules.operations.get(words["op_name"], words["op_name"])
+        gpu = words.get("device") or rules.systems.get(self._system)
+        typed_by = next((key for key in rules.precision_columns if key in words), None)
         precision = typed_by and words[typed_by]
         if operation == "gemm":
-            precision = meanings.precisions.get(f"{framework}/{version}", {}).get(str(precision), precision)
+            precision = rules.precisions.get(f"{framework}/{version}", {}).get(str(precision), precision)
         precision = precision and precision_name(precision)
-        ways = [(key, words[key]) for key in meanings.implementation_columns if key in words]
+        ways = [(key, words[key]) for key in rules.implementation_columns if key in words]
         kernel = [value if isinstance(value, str) else f"{key}={value}" for key, value in ways]
         # Some collectors write a word, such as `unknown`, for their version.
         exact = stated if (stated := str(words.get("version", "")))[:1].isdigit() else version
@@ -187,7 +192,7 @@ class _Layout:
             operation,
             precision,
             typed_by,
-            " ".join([meanings.frameworks.get(framework, framework), version, *kernel]),
+            " ".join([rules.frameworks.get(framework, framework), version, *kernel]),
             exact,
             "/".join(filter(None, variant)),
             encoded(_environment(gpu)),
@@ -200,7 +205,7 @@ class _Layout:
             for name in self._sizes
         ]
         for name in self._words:
-            if name in _meanings().precision_columns:  # only the first that a row has is its precision
+            if name in _rules().precision_columns:  # only the first that a row has is its precision
                 parameters.append(
                     _parameter(rows[name].set((described["typed_by"] == name).fill_null(False), None))
                 )
@@ -222,7 +227,7 @@ class _Layout:
         return with_canonical_numbers(rows.select(figures=texts).to_series())
 
     def _tensors(self) -> dict[str, pl.Expr]:
-        """Only a bf16 GEMM's are known."""
+        """The input tensors, which are known only for a bf16 GEMM."""
         sizes = [pl.col(name) for name in self._sizes if name != _WINDOW]
         known = (
             (pl.col("problem") == "gemm")
@@ -244,7 +249,7 @@ def _parameter(words: pl.Series) -> Parameter:
 
 
 def _stated(name: str) -> pl.Expr:
-    """A figure as JSON. Where it is 0 or no number, a run lacks it."""
+    """A figure as JSON text, or null if it is 0 or not finite."""
     figure = pl.col(name).cast(pl.Float64)
     return pl.when(figure.is_finite() & (figure != 0)).then(figure.cast(pl.String))
 

@@ -28,10 +28,10 @@ from pipeline.records.units import Unit
 FORMAT = "aiter"
 VERSION = 2
 
-# Its tuners average the kernels' own times, as PyTorch's profiler gives them, over rotated inputs.
+# AITER's tuners average the kernel times from PyTorch's profiler, over rotated inputs.
 _PROTOCOL = Protocol("AITER", PROFILER_TIMER, family="aiter", repository="https://github.com/ROCm/aiter")
 _PROTOCOLS = {"chunk_gdn_h": replace(_PROTOCOL, timer="cuda_events", statistic="median")}
-# What sets a workload apart. Any other column is a figure, or says how the winner was configured.
+# The columns that identify a workload. Any other is a figure, or part of the winning kernel's configuration.
 _SETTINGS = re.compile(
     r"[bmnkvh]|bias|outdtype|scaleab|token|model_dim|inter_dim|expert|topk|act_type|q_dtype_[aw]|q_type|use_g1u1"
     r"|doweight_stage1|shared_expert_id|(hidden|intermediate)_pad|gate_mode|max_m"
@@ -39,7 +39,7 @@ _SETTINGS = re.compile(
 )
 _KERNEL = ("libtype", "kernelname", "kernelname1", "kernelname2")
 _FIGURES = ("us", "us1", "us2", "errratio", "err_ratio", "kernelid", "solidx", "splitk")
-# By a part of the file's name, the first that fits.
+# Both are looked up by a part of the file's name. The first match wins.
 _OPERATIONS = {"batched_gemm": "batched_gemm", "gemm": "gemm", "moe": "fused_moe", "gdn": "chunk_gdn_h"}
 _PRECISIONS = {
     "mxscale": "a8w8_mxscale",
@@ -48,7 +48,7 @@ _PRECISIONS = {
     "a8w8": "a8w8",
     "bf16": "bf16",
 }
-# An MoE's `dtype` is that of its output. Its precision is by the types of its activations and weights.
+# An MoE's `dtype` is that of its output, so its precision comes from its activation and weight types.
 _MOE_PRECISIONS = {
     ("bf16", "fp4"): "w4a16_mxfp4",
     ("bf16", "int4"): "int4_wo",
@@ -59,7 +59,7 @@ _BY_SCALING = {("fp4", "per_1x32"): "mxfp4", ("fp8", "per_1x32"): "mxfp8", ("fp8
 
 
 def recognise(_: InputFile) -> bool:
-    """Its name says what a file times, so only the source `aiter` names this format."""
+    """Never by content: the path is needed too, and only the source `aiter` supplies it."""
     return False
 
 
@@ -80,7 +80,7 @@ def read(file: InputFile) -> Iterator[Item]:
         if "us" not in names:
             raise BadEntry("its table names kernels, and has no times", NOT_A_TIMING)
         figures = {name: value for name in _FIGURES if (value := _finite(row.get(name), numbers)) is not None}
-        checked_ns(Unit.US, time := numbers.parse(row.get("us", "")))  # a reject is no repeat
+        checked_ns(Unit.US, time := numbers.parse(row.get("us", "")))  # reject before counting a repeat
         if figures["us"] == 1 and _finite(row.get("tflops"), numbers) == 0:
             raise BadEntry("its 1 µs, with no throughput, stands in for a time", "no_measurement")
         settings = {name: _setting(cell) for name, cell in row.items() if _SETTINGS.fullmatch(name)}
@@ -144,7 +144,7 @@ def _moe_precision(settings: dict[str, int | str]) -> str:
 
 
 def _gpu(architecture: str | None, units: str | None) -> str | None:
-    """Several products share these: gfx942 with 304 compute units is an MI300X or an MI325X."""
+    """A name from the architecture, which is ambiguous: gfx942 with 304 CUs is an MI300X or an MI325X."""
     known = [part for part in (architecture, units and f"{units} CUs") if part]
     return f"AMD {', '.join(known)}" if known else None
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
+from math import prod
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-import pipeline.readers.capture_workloads as workloads
 from pipeline.errors import InputError
 from pipeline.gpu.findings import VARIED_COMPARATOR, flags_of, was_varied
 from pipeline.readers.file import InputFile, Surroundings
@@ -19,6 +19,7 @@ from pipeline.readers.kernelbench import timing_file
 from pipeline.readers.kernelbench.problems import problem
 from pipeline.readers.kime import ranked_algorithm
 from pipeline.readers.parsing.entries import each
+from pipeline.readers.parsing.family import family
 from pipeline.records.canonical import canonical, digest_bytes
 from pipeline.records.context import collection_name
 from pipeline.records.location import located, quote
@@ -31,11 +32,12 @@ from pipeline.records.observation import (
     Observation,
     Pick,
     Protocol,
+    Tensor,
     Workload,
     instant,
     torch_baseline,
 )
-from pipeline.records.resource import present, slug
+from pipeline.records.resource import present, slug, token
 from pipeline.records.timing import BadEntry, checked_ns, sampled
 from pipeline.records.units import Unit
 from pipeline.shipped import SCHEMAS
@@ -81,11 +83,11 @@ def gather(file: InputFile, around: Surroundings) -> InputFile:
 def read(file: InputFile) -> Iterator[Item]:
     document = _document(file)
     results = ((f"results[{index}]", result) for index, result in enumerate(document["results"]))
-    return each(results, _Capture(file, document).items)
+    return each(results, _CaptureReader(file, document).items)
 
 
 def _document(file: InputFile) -> Json:
-    """The capture, with all but its results checked: a bad result must cost no other."""
+    """The parsed and validated capture. Results are validated later, so a bad one rejects only itself."""
     document: Json = file.json
     if not isinstance(document, dict) or not isinstance(document.get("results"), list):
         raise InputError("expected a capture: an object with a list of results.", "malformed")
@@ -94,12 +96,12 @@ def _document(file: InputFile) -> Json:
         raise InputError(
             f"its version is {found}, not {_LAYOUT_VERSION}. Upgrade kernel-ledger.", "malformed"
         )
-    if fault := _fault(document | {"results": []}, "#"):
+    if fault := _schema_error(document | {"results": []}, "#"):
         raise InputError(f"{fault}. schemas/capture.schema.json describes a capture.", "malformed")
     return document
 
 
-def _fault(value: Any, part: str) -> str | None:
+def _schema_error(value: Any, part: str) -> str | None:
     error = next(_validator(part).iter_errors(value), None)
     return None if error is None else located(error.instance_path, error.message)
 
@@ -112,7 +114,7 @@ def _validator(part: str) -> jsonschema_rs.Draft202012Validator:
     return jsonschema_rs.Draft202012Validator(schema, mask="it")
 
 
-class _Capture:
+class _CaptureReader:
     def __init__(self, file: InputFile, document: Json) -> None:
         self._context = file.context
         self._document = document
@@ -122,7 +124,7 @@ class _Capture:
         self._source = cache(self._find_source)
 
     def items(self, position: str, result: Json) -> list[Item]:
-        if fault := _fault(result, "#/$defs/result"):
+        if fault := _schema_error(result, "#/$defs/result"):
             raise BadEntry(fault)
         subject = self._subject(result)
         seen = Observation(
@@ -160,10 +162,10 @@ class _Capture:
             return _Subject(self._problem(result), self._model(result), timing_file.FAMILY)
         if "operation" in result:
             code = self._kernel(result["kernel"]) if "kernel" in result else torch_baseline()
-            return _Subject(workloads.of_kernel(result["operation"]), code, "kernel_launch")
+            return _Subject(_kernel_workload(result["operation"]), code, "kernel_launch")
         if "cell" in result:
-            return _Subject(workloads.of_cell(result["cell"]), torch_baseline(), "dtype_sweep")
-        return _Subject(workloads.of_gemm(result["gemm"]), ranked_algorithm(result.get("rank")), "gemm_ranks")
+            return _Subject(_sweep_workload(result["cell"]), torch_baseline(), "dtype_sweep")
+        return _Subject(_gemm_workload(result["gemm"]), ranked_algorithm(result.get("rank")), "gemm_ranks")
 
     def _problem(self, result: Json) -> Workload:
         described = result["problem"]
@@ -172,8 +174,8 @@ class _Capture:
         workload = problem(level or "", module.name, module.data, precision=result["precision"])
         if level and workload.tensors:
             return workload
-        # Where the module is beyond static reading, the tensors that it really made stand in.
-        tensors = workload.tensors or workloads.input_tensors(result.get("inputs", []))
+        # If the module's source does not reveal its inputs, use the tensors that were recorded when it ran.
+        tensors = workload.tensors or _input_tensors(result.get("inputs", []))
         return replace(workload, level=level, tensors=tensors)
 
     def _model(self, result: Json) -> Implementation:
@@ -263,11 +265,11 @@ def _environment(host: Json) -> Environment:
 
 
 def _flags(result: Json) -> tuple[str, ...]:
-    doubts = {
+    applies = {
         THROTTLED: result.get("conditions", {}).get("throttling"),
         UNCHECKED: "kernel" in result and "samples_ns" in result and "check" not in result,
     }
-    return (*(flag for flag, applies in doubts.items() if applies), *flags_of(result))
+    return (*(flag for flag in applies if applies[flag]), *flags_of(result))
 
 
 def _metrics(result: Json, precision: str, mean_ns: int) -> Iterator[Metric]:
@@ -284,3 +286,51 @@ def _metrics(result: Json, precision: str, mean_ns: int) -> Iterator[Metric]:
         if key in _CONDITIONS:
             metric, unit = _CONDITIONS[key]
             yield Metric(metric, "last", unit, value)
+
+
+def _input_tensors(described: list[Json]) -> tuple[Tensor, ...]:
+    return tuple(
+        Tensor(f"input_{number}", tuple(tensor["shape"]), tensor["dtype"])
+        for number, tensor in enumerate(described, 1)
+        if tensor["shape"]
+    )
+
+
+def _kernel_workload(operation: Json) -> Workload:
+    arguments = operation["arguments"]
+    tensors = [argument for argument in arguments if argument["role"] != "scalar"]
+    largest = max(tensors, key=lambda tensor: prod(tensor["shape"]), default=None)
+    return Workload(
+        operation["name"],
+        family=family(None, operation.get("kind") or token(operation["name"])),
+        parameters={"shape": "x".join(map(str, largest["shape"]))} if largest else {},
+        tensors=_input_tensors([tensor for tensor in tensors if tensor["role"] != "out"]),
+        scalars={token(each["name"]): each["value"] for each in arguments if each["role"] == "scalar"},
+        precision=largest["dtype"] if largest else None,
+    )
+
+
+def _sweep_workload(cell: Json) -> Workload:
+    return Workload(
+        cell["operation"],
+        family="gemm" if cell["operation"] == "matmul" else "other",
+        axes={"size": cell["size"]},
+        parameters={"held_gib": f"{cell['held_bytes'] / 2**30:g}"},
+        tensors=tuple(Tensor(name, ("size", "size"), cell["dtype"]) for name in "ab"),
+        precision=cell["dtype"],
+    )
+
+
+def _gemm_workload(gemm: Json) -> Workload:
+    return Workload(
+        "gemm",
+        family="gemm",
+        axes={key: gemm[key] for key in ("rows", "inner", "columns")},
+        parameters={"output": gemm["output"], "update": gemm["update"]}
+        | ({} if gemm["split_k"] else {"split_k": "no"}),
+        tensors=(
+            Tensor("x", ("rows", "inner"), gemm["input"]),
+            Tensor("w", ("columns", "inner"), gemm["input"]),
+        ),
+        precision=gemm["input"],
+    )

@@ -13,7 +13,8 @@ from pipeline.records.context import Context
 
 _HEAD_LENGTH = 64 * 1024
 _PIECE_LENGTH = 2**20
-# The fact that lists what `gather` sought in the store in vain. Such a file is gathered anew each time.
+# The fact that lists the digests which `gather` did not find in the store. Such a file is gathered again on
+# each ingest.
 AWAITED = "awaited"
 # The setting that holds a user's mapping as JSON, and the fact that holds the mapping that was used.
 MAPPING = "mapping"
@@ -21,16 +22,16 @@ MAPPING = "mapping"
 
 @dataclass
 class InputFile:
-    """`data` is already decompressed. `text` and `json` raise a located InputError."""
+    """One input file. `data` is already decompressed. `text` and `json` raise InputError on bad content."""
 
-    name: str  # the file's own name, without its folder; upstream's is its path under results/timing
+    name: str  # without its folder; for a file from a public source, its path there
     data: bytes = field(repr=False)
     context: Context = field(default_factory=Context)
     attachments: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    named: bool = True  # named outright, and not just met in a folder
+    named: bool = True  # whether the user named the file itself, rather than its folder
     # The names and mappings of earlier tables of its collection that had answers, oldest first.
     precedents: Sequence[tuple[str, Mapping[str, Any]]] = field(default=(), repr=False)
-    read_as: str | None = None  # one line on what a reader took its fields for, where that was its choice
+    read_as: str | None = None  # one line on how the reader interpreted it, if it had to choose
     warnings: dict[str, None] = field(default_factory=dict)
 
     @property
@@ -56,7 +57,7 @@ class InputFile:
         return self.data.decode(encoding.required_codec(self.data, self._codec), "replace")
 
     def mentions(self, word: str) -> bool:
-        """Whether this text is anywhere in it. A large file is not held in memory twice for that."""
+        """Whether `word` occurs in the text. It does not decode a large file all at once."""
         if not self.head or word in self.head:
             return bool(self.head)
         is_ascii_based = self.data.startswith(self.head[:16].encode())
@@ -73,7 +74,7 @@ class InputFile:
         return json_text.parse(self.text)
 
     def warn(self, message: str) -> None:
-        """Tells the user, once, of something that costs no entry."""
+        """Give the user a warning, once. For a problem that loses an entry, raise `BadEntry` instead."""
         self.warnings[message] = None
 
     def having(
@@ -82,7 +83,7 @@ class InputFile:
         facts: Mapping[str, Any] | None = None,
         **settings: str | None,
     ) -> Self:
-        """For `gather`: adds attachments, facts, and the settings that the user has not given."""
+        """Add attachments, facts and default settings in place, for `gather`. The user's settings win."""
         unset: dict[str, Any] = {
             key: value for key, value in settings.items() if not getattr(self.context, key)
         }
@@ -91,8 +92,8 @@ class InputFile:
         return self
 
 
-class Problems(NamedTuple):
-    """One level's modules by file name. `assumed` if they are upstream's newest, not the user's own."""
+class ProblemModules(NamedTuple):
+    """One level's modules by file name. `assumed` means upstream's newest, rather than the user's own."""
 
     modules: Mapping[str, bytes]
     assumed: bool
@@ -111,7 +112,7 @@ class Surroundings(Protocol):
     def read(self, path: str) -> bytes | None:
         """A neighbour's bytes, or None if it is missing, unreadable or too large."""
 
-    def problems(self, level: str) -> Problems:
+    def problems(self, level: str) -> ProblemModules:
         """From `--problems`, else the checkout around the file, else upstream in the store, else none."""
 
     def stored(self, digest: str) -> bytes | None:

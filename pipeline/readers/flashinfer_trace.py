@@ -47,7 +47,7 @@ _STATUSES = {
 }
 _DEFINITION = re.compile(r'"definition"\s*:\s*"(\w[\w.+-]{0,200})"')
 _FOLDERS_UP = 5
-# SOL-ExecBench reported the mean until this day and the median since. A trace names neither, nor a version.
+# SOL-ExecBench reported the mean before this day, and the median since. A trace does not say which it has.
 _SOL_MEDIAN_SINCE = "2026-04-15"
 
 
@@ -61,7 +61,7 @@ def recognise(file: InputFile) -> bool:
 
 
 def gather(file: InputFile, around: Surroundings) -> InputFile:
-    """Attaches each definition, from a trace set's `definitions` or from beside the file."""
+    """Attach each definition that the traces name, from a `definitions` folder or from beside the file."""
     attachments = {}
     for name in sorted(set(_DEFINITION.findall(file.text))):
         kinds = ["", *(f"{folder}/" for folder in around.folders[:1]), f"{name.partition('_')[0]}/"]
@@ -115,7 +115,7 @@ def read(file: InputFile) -> Iterator[Item]:
 
 
 def _measure(seen: Observation, performance: Mapping[str, Any]) -> None:
-    """The harness writes 0 for what it did not time."""
+    """Add the timing of a passed run. The harness writes 0 for anything that it did not time."""
     latency, statistic = performance.get("latency_ms"), seen.protocol.statistic
     if latency in (None, 0):
         seen.status = Status.INCOMPLETE_EVIDENCE
@@ -150,11 +150,11 @@ def _workload(name: str, stated: Mapping[str, Any], definition: Mapping[str, Any
         others["data"] = stated.get("uuid", files)  # recorded tensors, such as page tables, change the work
     if definition:
         with suppress(AttributeError, KeyError, TypeError):
-            return _defined(name, stated["axes"], others, definition)
+            return _workload_from_definition(name, stated["axes"], others, definition)
     return workload_of(name, [*stated["axes"].items(), *others.items()])
 
 
-def _defined(
+def _workload_from_definition(
     name: str, given: Mapping[str, Any], others: Mapping[str, Any], definition: Mapping[str, Any]
 ) -> Workload:
     constants = {axis: each["value"] for axis, each in definition["axes"].items() if each["type"] == "const"}
@@ -163,7 +163,7 @@ def _defined(
     dtypes = {key: precision_name(each["dtype"]) for key, each in shaped.items()}
     precision = next((dtype for dtype in dtypes.values() if dtype.startswith(("fp", "bf", "float"))), None)
     workload = workload_of(name, [*sizes.items(), *others.items()], precision)
-    # A size that the definition derives by an expression is not worked out, and then no tensor is given.
+    # Sizes that the definition gives as expressions are not evaluated, so such a workload has no tensors.
     if not all(
         type(sizes.get(dim)) is int or str(dim).isdigit() for each in shaped.values() for dim in each["shape"]
     ):
@@ -192,6 +192,6 @@ def _environment(gpu: str | None, libraries: tuple[tuple[str, Any], ...]) -> Env
     versions = {token(name): str(version) for name, version in libraries if version}
     torch, cuda = versions.pop("torch", None), versions.pop("cuda", None)
     framework = torch and {"name": "pytorch", "version": torch}
-    # Old traces may give the device's slot, which names no GPU.
+    # Old traces may give a device index such as `cuda:0`, which is not a GPU's name.
     named = None if re.fullmatch(r"cuda(:\d+)?", gpu or "") else gpu
     return Environment(named, present(framework=framework, cudaToolkit=cuda, libraries=versions or None))

@@ -68,7 +68,7 @@ def read(file: InputFile) -> Iterator[Item]:
         raise ValueError("its list of benchmarks is empty")
     if not any(isinstance(row, dict) and "time_unit" in row for row in rows):
         file.context.require_unit("no row has a time_unit.")
-    # The library knows of no GPU, but a program can add one to the context.
+    # Google Benchmark records no GPU, but a program can add one to the context.
     environment = Environment(text_field(context, "gpu_name") or text_field(context, "gpu"))
     version, observed_at = text_field(context, "library_version"), moment_in(str(context.get("date")))
     implementation = cache(Implementation)
@@ -84,7 +84,7 @@ def read(file: InputFile) -> Iterator[Item]:
             code = implementation(file.context.implementation or str(workload.name))
             key = key_of(workload, "manual_time" if manual else "real_time")
             seen = Observation(position, key, workload, code, _protocol(manual, version), environment)
-            # A wall clock around host code shows nothing of a GPU, whichever one the user names.
+            # A wall clock around host code does not measure a GPU, even if the user names one.
             seen.observed_at, seen.flags = observed_at, () if manual else ("host_timed",)
             return seen
 
@@ -136,7 +136,8 @@ def _identify(row: Any, names: set[str]) -> tuple[str | None, str | None]:
     if row.get("run_type") == "aggregate" or name.endswith(("_BigO", "_RMS")):
         base, _, suffix = name.rpartition("_")
         return str(row.get("run_name", base)), str(row.get("aggregate_name", suffix))
-    # Old files have no run_type. There a mean never comes without a deviation, unlike a `BM_mean`.
+    # Old files have no run_type. An aggregate `X_mean` always has an `X_stddev`, unlike a benchmark
+    # `BM_mean`.
     if (split := _SUFFIX.fullmatch(name)) and {f"{split[1]}_mean", f"{split[1]}_stddev"} <= names:
         return split[1], split[2]
     return name, None
@@ -156,7 +157,7 @@ def _workload(name: str) -> Workload:
 def _measured(
     seen: Observation, file: InputFile, rows: list[Row], aggregates: Mapping[str, Row]
 ) -> Observation:
-    """Each repetition is a sample. The aggregates serve only where the file leaves the repetitions out."""
+    """Add the timing and metrics. Repetitions are the samples, and aggregates are used only without them."""
     if not rows and "mean" not in aggregates:
         raise BadEntry("it has neither repetitions nor their mean", "no_measurement")
     basis = rows or [aggregates["mean"]]
@@ -179,7 +180,7 @@ def _measured(
     if "cpu_time" in means:
         seen.metrics.append(Metric("cpu_time", "mean", "ns", means["cpu_time"] * _NANOSECONDS[unit]))
     if 0 < (mean_ns := means.get("real_time", 0) * _NANOSECONDS[unit]) < 1 and min(times) > 0:
-        seen.metrics.append(Metric("latency", "mean", "ns", mean_ns))  # a timing is whole nanoseconds
+        seen.metrics.append(Metric("latency", "mean", "ns", mean_ns))  # a Timing cannot hold under 1 ns
     elif len(rows) > 1:
         seen.timing = sampled(unit, times)
     elif rows:

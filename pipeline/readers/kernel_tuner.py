@@ -63,7 +63,7 @@ def read(file: InputFile) -> Iterator[Item]:
     document, problem = _document(file), file.context.problem or file.stem
     if "cache" in document:
         size = document.get("problem_size")
-        sizes = [_spelled(each) for each in (size if isinstance(size, list) else [size])]
+        sizes = [_normalised(each) for each in (size if isinstance(size, list) else [size])]
         values = {"problem_size": sizes[0] if len(sizes) == 1 else "x".join(map(str, sizes))}
         name, gpu = text_field(document, "kernel_name") or problem, text_field(document, "device_name")
         workload, unit = workload_of(name, values.items() if size else ()), Unit.MS
@@ -85,7 +85,7 @@ def read(file: InputFile) -> Iterator[Item]:
 
 
 def _document(file: InputFile) -> Any:
-    """While it tunes, and after a crash, a cache ends with a comma and lacks its last two brackets."""
+    """Parse the file. An unfinished cache ends with a comma and lacks its last two braces, so add them."""
     if (text := file.text.rstrip()).endswith("},"):
         with suppress(InputError):
             return json_text.parse(text.removesuffix(",") + "}}")
@@ -124,7 +124,7 @@ def _observed(
     if trial.fault in _SKIPPED:
         raise BadEntry("the tuner did not run this configuration, which is invalid", "skipped")
     pairs = sorted(trial.configuration.items())
-    name = shortened(" ".join(f"{key}={_spelled(value)}" for key, value in pairs) or "default")
+    name = shortened(" ".join(f"{key}={_normalised(value)}" for key, value in pairs) or "default")
     seen = Observation(
         position,
         key_of(workload, name),
@@ -146,7 +146,7 @@ def _observed(
 
 
 def _timing(mean: Any, times: Any, unit: Unit) -> Timing:
-    """Published caches often keep only some of the samples, whose mean is then not the tuner's."""
+    """Use the samples only if they give the stated mean: published caches often keep just some of them."""
     if mean is None:
         return sampled(unit, times or [])
     stated = summarised(unit, mean=mean)
@@ -154,8 +154,8 @@ def _timing(mean: Any, times: Any, unit: Unit) -> Timing:
     return whole if isclose(whole.mean or 0, mean, rel_tol=1e-5) else stated
 
 
-def _spelled(value: Any) -> Any:
-    """Tools that re-save JSON can turn 64 into 64.0 or "64"."""
+def _normalised(value: Any) -> Any:
+    """A parameter's value, with 64.0 and "64" read as 64, since tools that re-save JSON can change it."""
     if isinstance(value, json_text.Repeated):
         raise BadEntry("a parameter is given more than once")
     whole = re.fullmatch(r"(0|[1-9][0-9]{0,14})(\.0)?", str(value))

@@ -8,8 +8,7 @@ from typing import Any
 
 from pipeline.readers.file import InputFile, Surroundings
 from pipeline.readers.kernelbench import timing_file
-from pipeline.readers.kernelbench.modules import attach_modules, module_flags
-from pipeline.readers.kernelbench.problems import problem
+from pipeline.readers.kernelbench.problems import attach_modules, module_flags, problem
 from pipeline.readers.parsing.entries import each, text_field
 from pipeline.records.context import level_name, precision_name
 from pipeline.records.observation import Environment, Implementation, Item, Observation, Protocol
@@ -87,7 +86,7 @@ def read(file: InputFile) -> Iterator[Item]:
 
 
 def _mode(file: InputFile) -> Implementation:
-    """The file's name gives it, unless the `implementation` setting names one of PyTorch's."""
+    """The PyTorch mode: from the `implementation` setting if that names one, else from the file's name."""
     given = file.context.implementation
     if given and re.match(r"torch($|[-_.]compile)", given):
         return timing_file.split_name(given)[0]

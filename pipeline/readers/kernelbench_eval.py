@@ -17,8 +17,7 @@ from pipeline.errors import InputError
 from pipeline.readers.file import InputFile, Surroundings
 from pipeline.readers.kernelbench import run_folder, timing_file, wrapped_results
 from pipeline.readers.kernelbench.failures import Failure, failure_of
-from pipeline.readers.kernelbench.modules import module_flags
-from pipeline.readers.kernelbench.problems import problem
+from pipeline.readers.kernelbench.problems import module_flags, problem
 from pipeline.readers.kernelbench.wrapped_results import Wrapped
 from pipeline.readers.parsing import json_lines
 from pipeline.readers.parsing.console import plain_name
@@ -51,7 +50,7 @@ VERSION = 3
 EXCESSIVE_SPEEDUP = "excessive_speedup"
 
 _OPENS_WITH_AN_ID = re.compile(r'\s*\{\s*"\d+"\s*:')
-_OF_THE_HARNESS = ("compiled", "correctness", "metadata", "runtime", "runtime_ms", "runtime_stats")
+_HARNESS_FIELDS = ("compiled", "correctness", "metadata", "runtime", "runtime_ms", "runtime_stats")
 _CONDITIONS = ("precision", "backend", "timing_method", "hardware", "reference")
 _MAX_ID = 10**9
 _CANDIDATE_NOTES = "Forward passes of a candidate that passed the harness's correctness trials."
@@ -61,7 +60,7 @@ Entry = tuple[str, Any]  # a problem's id as the file gives it, and one result
 
 
 class Saved(NamedTuple):
-    """A result as a file has it, to be found again in another file. None is for what the file leaves out."""
+    """A result's identity, for finding it in another file. A field is None if the file leaves it out."""
 
     subject: str  # its level, problem, sample and labels
     result: str  # what the harness returned, or else the whole record
@@ -95,17 +94,17 @@ def read(file: InputFile) -> Iterator[Item]:
         if unread := {name: None for _, entry in wrapped for name in entry.unread_fields()}:
             names = cut(", ".join(unread), TITLE_LENGTH)
             file.read_as = f"KernelBench results, without {names}. A field named label.NAME is kept"
-        run = _Run(file, [entry.inner for _, entry in wrapped])
+        run = _RunReader(file, [entry.inner for _, entry in wrapped])
         yield from each(wrapped, run.observe_wrapped)
     else:
         entries = list(_entries(file.json))
-        run = _Run(file, [result for _, (_, result) in entries])
+        run = _RunReader(file, [result for _, (_, result) in entries])
         yield from each(entries, run.observe)
     run.close()
 
 
 def saved_results(file: InputFile) -> Iterator[Saved]:
-    """Raises InputError or ValueError if any is malformed."""
+    """The identity of each result in the file. Raises InputError or ValueError if any is malformed."""
     if _is_wrapped(file):
         entries = [entry for _, entry in wrapped_results.entries(file.text)]
     else:
@@ -118,7 +117,7 @@ def saved_results(file: InputFile) -> Iterator[Saved]:
         stated, record = entry.beside, entry.inner or entry.record
         level = context.level if entry.level is None else level_name(str(entry.level))
         subject = level, entry.problem()[0], stated.get("sample_id", 0), sorted(entry.labels().items())
-        result = {key: record[key] for key in _OF_THE_HARNESS if key in record} if entry.inner else record
+        result = {key: record[key] for key in _HARNESS_FIELDS if key in record} if entry.inner else record
         conditions = {"precision": context.precision, "backend": context.facts.get("backend"), **stated}
         conditions["reference"] = record.get("ref_runtime_stats") or record.get("reference_runtime_stats")
         if _gpu(record):
@@ -154,8 +153,8 @@ def _entries(document: Any) -> Iterator[tuple[str, Entry]]:
             yield key, (key, results)
 
 
-class _Run:
-    """Makes observations, sharing among them all that does not differ."""
+class _RunReader:
+    """Makes the observations of one file. They share equal workloads, implementations and protocols."""
 
     def __init__(self, file: InputFile, results: list[Any]) -> None:
         self._file = file
@@ -176,7 +175,7 @@ class _Run:
         self._usual_gpu = cache(self._find_usual_gpu)
 
     def close(self) -> None:
-        """The caches refer back to this object, which would keep the whole document until a collection."""
+        """Break the caches' reference cycles, which would keep the whole document in memory."""
         del self._problem, self._candidate, self._protocol, self._usual_gpu
 
     def observe(self, position: str, entry: Entry) -> list[Item]:
@@ -185,8 +184,8 @@ class _Run:
             reason = "malformed_entry" if result else "no_measurement"
             raise BadEntry(f"expected a result, found {result!r:.40}", reason)
         stated = _metadata(result)
-        seen = self._unjudged(position, key, result.get("sample_id", 0), stated, _gpu(result))
-        return self._judged(seen, result, stated)
+        seen = self._without_outcome(position, key, result.get("sample_id", 0), stated, _gpu(result))
+        return self._with_baseline(seen, result, stated)
 
     def observe_wrapped(self, position: str, entry: Wrapped) -> list[Item]:
         result, failure = entry.result()
@@ -197,14 +196,14 @@ class _Run:
         if not gpu and not self._usual_gpu() and hardware.lookup(str(stated.get("hardware"))).known:
             gpu = stated["hardware"]
         model = cut(str(stated["model"]), TITLE_LENGTH) if "model" in stated else None
-        seen = self._unjudged(position, key, stated.get("sample_id", 0), stated, gpu, name, model)
+        seen = self._without_outcome(position, key, stated.get("sample_id", 0), stated, gpu, name, model)
         seen.observed_at = moment_in(str(stated.get("timestamp")))
         seen.labels = Labels.from_settings(entry.labels())._replace(
             model=model if "model" in self._file.context.labels else None
         )
-        return self._judged(seen, result, stated, failure)
+        return self._with_baseline(seen, result, stated, failure)
 
-    def _unjudged(
+    def _without_outcome(
         self,
         position: str,
         key: str,
@@ -214,7 +213,7 @@ class _Run:
         module_name: str | None = None,
         model: str | None = None,
     ) -> Observation:
-        """A candidate's run, less its outcome. `stated` is what the result says of itself."""
+        """A candidate's run, before its outcome is added. `stated` holds the result's own metadata."""
         level, problem_id, workload, flags = self._problem(
             key, stated.get("level"), stated.get("precision"), module_name
         )
@@ -235,16 +234,16 @@ class _Run:
             flags=flags,
         )
 
-    def _judged(
+    def _with_baseline(
         self,
         seen: Observation,
         result: Mapping[str, Any],
         stated: Mapping[str, Any],
-        around: Failure | None = None,
+        outer_failure: Failure | None = None,
     ) -> list[Item]:
         """The candidate's run and, if the reference was timed with it, a baseline run."""
         if not ("ref_runtime" in result or "ref_runtime_stats" in result):
-            return [_with_outcome(seen, result, around)]
+            return [_with_outcome(seen, result, outer_failure)]
         baseline = replace(
             seen,
             position=f"{seen.position}, ref_runtime",
@@ -253,7 +252,7 @@ class _Run:
             protocol=self._protocol(self._timing_method(stated), _REFERENCE_NOTES),
         )
         return [
-            *each([(seen.position, seen)], lambda _, run: _with_outcome(run, result, around)),
+            *each([(seen.position, seen)], lambda _, run: _with_outcome(run, result, outer_failure)),
             *each([(baseline.position, baseline)], lambda _, run: _with_reference_time(run, result)),
         ]
 
@@ -274,7 +273,7 @@ class _Run:
             raise BadEntry(f"{key!r:.40} is no problem id")
         number, file = int(key), self._file
         level = str(file.context.level) if level is None else level_name(str(level))
-        doubts = (Flag.PRECISION_ASSUMED,) if not precision and "precision" in self._assumed else ()
+        flags = (Flag.PRECISION_ASSUMED,) if not precision and "precision" in self._assumed else ()
         precision = precision_name(precision) if precision else file.context.precision
         paths = self._modules.get((level, number), [])
         # With two modules of one number, only a stated name says which of them was run.
@@ -282,7 +281,7 @@ class _Run:
             name = paths[0].partition("/")[2]
         source = file.attachments.get(f"{level}/{name}")
         workload = problem(level, name, source, problem_id=number, precision=precision)
-        return level, number, workload, (*module_flags(file, workload), *doubts)
+        return level, number, workload, (*module_flags(file, workload), *flags)
 
     def _make_candidate(
         self, sample: int, kernel: CodeFile | None, backend: str | None, model: str | None
@@ -305,16 +304,16 @@ class _Run:
         return named.pop() if len(named) == 1 and not self._file.context.gpu else None
 
 
-def _with_outcome(seen: Observation, result: Mapping[str, Any], around: Failure | None) -> Observation:
-    """`around` is a failure that is stated outside the result. It counts if the result explains nothing."""
+def _with_outcome(seen: Observation, result: Mapping[str, Any], outer_failure: Failure | None) -> Observation:
+    """Add the status and timing. `outer_failure` is used if the result itself gives no error."""
     compiled, correct, metadata = result["compiled"], result["correctness"], _metadata(result)
     if type(compiled) is not bool or type(correct) is not bool:
         raise BadEntry("its compiled and correctness must each be true or false")
     if not correct:
         failure = failure_of(compiled, metadata)
-        seen.status, seen.error, doubts = around if around and failure.error is None else failure
+        seen.status, seen.error, flags = outer_failure if outer_failure and failure.error is None else failure
         seen.figures = {"compiled": int(compiled)}
-        seen.flags += doubts
+        seen.flags += flags
     elif not compiled:
         raise BadEntry("it says that it is correct, and that it did not compile", "impossible_value")
     elif timed := _timing(result.get("runtime"), result.get("runtime_stats")):
@@ -335,7 +334,7 @@ def _with_reference_time(baseline: Observation, result: Mapping[str, Any]) -> li
 
 
 def _sample_number(value: Any) -> int:
-    """Tools that re-save JSON can turn 3 into 3.0 or "3"."""
+    """Read 3.0 and "3" as 3, since tools that re-save JSON can change it."""
     if found := re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value)):
         return int(found[1])
     raise BadEntry(f"its sample_id is {value!r:.40}, which is no sample's number")
@@ -354,7 +353,7 @@ def _gpu(result: Mapping[str, Any]) -> str | None:
 
 
 def _timing(runtime: Any, statistics: Any) -> tuple[Timing, Mapping[str, float]] | None:
-    """None if it was not timed."""
+    """The timing and the figures as written, or None if it was not timed."""
     statistics = statistics or {}
     mean = statistics.get("mean", runtime)
     if type(mean) is float and 0 < mean < inf and mean == runtime and "mean" in statistics:
@@ -365,7 +364,7 @@ def _timing(runtime: Any, statistics: Any) -> tuple[Timing, Mapping[str, float]]
         statistics = {**statistics, "mean": runtime}
     timing, figures = timing_file.timing_of(statistics)
     if runtime != mean and not _means_untimed(runtime):
-        # Forks put the median or the minimum there. Any other figure contradicts the statistics.
+        # Forks put the median or the minimum in `runtime`, so it need only lie within the range.
         checked_ns(Unit.MS, runtime, "runtime")
         if not (timing.minimum or 0) / ROUNDING <= runtime <= (timing.maximum or inf) * ROUNDING:
             raise BadEntry(f"the runtime {runtime} is outside its minimum and maximum", "impossible_value")

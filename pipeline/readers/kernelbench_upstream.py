@@ -28,16 +28,16 @@ from pipeline.records.resource import named, slug
 FORMAT = "kernelbench"
 VERSION = 2
 
-# Attachments are the modules at the file's own commit, and under this prefix those at the pin.
+# Attachments hold the modules at the file's own commit. Those under this prefix are at the pinned commit.
 PINNED = "pin/"
 
-# When upstream's baseline script began to cast to bf16, which its files do not say.
+# Upstream's baseline script has cast to bf16 since this time. Its files do not record that.
 _CASTS_SINCE = "2026-01-20T05:15:41.000Z"
 
 _HOST_TITLES = {"H100_Modal": "Modal", "H100_PCIe_LambdaLabs": "Lambda Labs"}
 _HARNESS = "KernelBench timing scripts"
 _REPOSITORY = "https://github.com/ScalingIntelligence/KernelBench"
-# A constant of the record format: every word of it is hashed.
+# Do not reword this protocol: its text is hashed into the digests of stored runs.
 _HUNDRED_TRIALS = Protocol(
     _HARNESS,
     "cuda_events",
@@ -65,17 +65,17 @@ class Revision(Struct):
     time: str
 
 
-class Facts(Struct):
-    """What the fetch knows of a file."""
+class UpstreamFacts(Struct):
+    """What the fetch records about a file."""
 
     repository: str
     licence: str
     credit: str
     benchmark: str
-    commit: Revision  # the one that wrote it
+    commit: Revision  # the commit that wrote the file
     pin: Revision
     in_pin: bool
-    changed: list[str]  # the problems whose modules are others at the pin
+    changed: list[str]  # the problems whose modules differ at the pin
 
 
 def problems_in(data: bytes) -> list[str]:
@@ -89,7 +89,7 @@ def recognise(file: InputFile) -> bool:
 
 
 def host_and_mode(path: str) -> tuple[str, Implementation]:
-    """From a file's path under results/timing. The oldest files have their host in their name."""
+    """Parse a file's path under results/timing. The oldest files have their host in their name."""
     file = PurePosixPath(path)
     mode, rest = timing_file.split_name(file.stem)
     if len(file.parts) == 1 or file.parts[0] == "old":
@@ -102,7 +102,7 @@ def host_and_mode(path: str) -> tuple[str, Implementation]:
 
 
 def read(file: InputFile) -> Iterator[Item]:
-    facts = file.context.facts_as(Facts)
+    facts = file.context.facts_as(UpstreamFacts)
     host, mode = host_and_mode(file.name)
     changed, collection = set(facts.changed), str(file.context.collection)
     uncast = facts.commit.time < _CASTS_SINCE
@@ -129,7 +129,7 @@ def read(file: InputFile) -> Iterator[Item]:
             observed_at=named_commit.time,
             recorded_at=facts.commit.time,
             precision=declared_precision(workload) if uncast else stated,
-            # The record's time moves with the pin, so it is the module that tells two timings apart.
+            # `observed_at` changes with the pin, so the module's digest distinguishes two timings.
             version=str(workload.module_digest),
             host=_HOST_TITLES.get(collection, collection),
             # Without the label, a store that imports the run would take the precision from its tensors.

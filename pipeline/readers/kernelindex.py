@@ -1,7 +1,7 @@
 """KernelIndex's records, bundles and catalog exports, and so our own bundles. Manifests are kept as they are.
 
-An entry is a run. The lines and manifests that a run refers to are part of it. An export's other rows are the
-catalog's bookkeeping, and are only counted. Anything else is a reject.
+One entry is a run with the lines and manifests that it refers to. An export's other rows are the catalog's
+bookkeeping, and are only counted. Anything else is rejected.
 """
 
 import re
@@ -50,7 +50,7 @@ def recognise(file: InputFile) -> bool:
 
 
 def gather(file: InputFile, around: Surroundings) -> InputFile:
-    """Takes from the store what a lone record refers to."""
+    """Attach the resources that the file refers to but does not hold, taking them from the store."""
     contents = _contents(file.text)
     attachments, awaited = {}, []
     sought = sorted(contents.unresolved())
@@ -89,7 +89,7 @@ def read(file: InputFile) -> Iterator[Item]:
             )
         return resource
 
-    def observe(position: str, entry: _Run) -> Observation:
+    def observe(position: str, entry: _RunEntry) -> Observation:
         if entry.retracted:
             raise BadEntry("the catalog has retracted it", "retracted")
         run = _resource(entry.record["run"], entry.digest, "BenchmarkRun")
@@ -124,10 +124,10 @@ def _account_for_bookkeeping(file: InputFile, contents: "_Contents") -> None:
     if counts and not (contents.runs or contents.rejects):
         raise InputError(f"this export holds no kernel's run, only rows of other tables ({counts}).", "empty")
     if counts:
-        file.warn(f"rows that are no part of a kernel's run are passed over: {counts}.")
+        file.warn(f"rows that are not part of a kernel's run are skipped: {counts}.")
 
 
-class _Run(NamedTuple):
+class _RunEntry(NamedTuple):
     position: str
     record: Any
     # Only an export's rows have these.
@@ -140,7 +140,7 @@ class _Contents:
     """A file's runs by collection, its checked resources, and the rejects that belong to no run."""
 
     def __init__(self, text: str) -> None:
-        self.runs: dict[str | None, list[_Run]] = defaultdict(list)
+        self.runs: dict[str | None, list[_RunEntry]] = defaultdict(list)
         self.resources: dict[str, Resource] = {}  # by digest; a project by `project/<implementation>`
         self.terms: dict[str, dict[str, str]] = {}  # licence and credit by source
         self.superseded: set[str] = set()
@@ -152,7 +152,7 @@ class _Contents:
         self._projects: dict[str, Resource] = {}  # by row id, or by bundle and name
         self._project_of: dict[str, str] = {}
 
-        rejects = list(each(json_lines.records(_verbatim(text)), self._take))
+        rejects = list(each(json_lines.records(_escape_odd_spaces(text)), self._take))
         for digest, key in self._project_of.items():
             if key in self._projects:
                 self.resources[f"project/{digest}"] = self._projects[key]
@@ -168,7 +168,7 @@ class _Contents:
         ]
 
     def unresolved(self) -> set[str]:
-        """What is missing from records and bundles. An export is closed, so a gap in one is damage."""
+        """The digests that records and bundles lack. An export is self-contained, so it is left out."""
         wanted = {
             digest
             for runs in self.runs.values()
@@ -180,7 +180,7 @@ class _Contents:
         return wanted.union(*(references(manifest).values() for manifest in held)) - self.resources.keys()
 
     def condition(self, manifest: Any, digest: str, kind: str) -> Resource:
-        """A protocol or environment. Every run repeats its own, so each is checked once."""
+        """A validated protocol or environment. It is cached, because every run repeats its own."""
         key = digest, repr(manifest)
         if key not in self._conditions or self._conditions[key].kind != kind:
             self._conditions[key] = _resource(manifest, digest, kind)
@@ -191,7 +191,7 @@ class _Contents:
         if "table" in document:
             self._take_row(position, document["table"], document["row"])
         elif "run" in document:
-            self._take_run(_Run(position, document))
+            self._take_run(_RunEntry(position, document))
         elif document.keys() & {"runs", *_RESOURCES}:
             return self._take_bundle(position, document)
         else:
@@ -207,7 +207,7 @@ class _Contents:
         def take(place: str, entry: tuple[str, Any]) -> list[Item]:
             section, item = entry
             if section == "runs":
-                self._take_run(_Run(place, item))
+                self._take_run(_RunEntry(place, item))
             elif section == "implementations":
                 code = take_part(place, section, item["manifest"])
                 self._project_of[code.digest] = f"{position}/{item['projectSlug']}"
@@ -227,7 +227,9 @@ class _Contents:
             self._used.update((row["id"], row.get("sourceId", "")))
             self.superseded.update(filter(None, [row.get("supersedesId")]))
             retracted = bool(row.get("retractedAt"))
-            self._take_run(_Run(position, row["manifest"], str(row["runDigest"]), str(row["id"]), retracted))
+            self._take_run(
+                _RunEntry(position, row["manifest"], str(row["runDigest"]), str(row["id"]), retracted)
+            )
         elif table in _RESOURCES:
             column = _RESOURCES[table][1]
             resource = self._take_resource(table, row["manifest"], column and str(row[column]))
@@ -252,19 +254,19 @@ class _Contents:
         resource = _resource(manifest, digest, *_RESOURCES[section][0])
         return self.resources.setdefault(resource.digest, resource)
 
-    def _take_run(self, run: _Run) -> None:
+    def _take_run(self, run: _RunEntry) -> None:
         self._used.update(_referred_to(run.record))
         self.runs[_collection(run.record)].append(run)
 
 
 @lru_cache(maxsize=1)
 def _contents(text: str) -> _Contents:
-    """An export is gathered, then read once for each of its collections."""
+    """Cached, because a file is gathered, and then read once for each of its collections."""
     return _Contents(text)
 
 
-def _verbatim(text: str) -> str:
-    """Escapes the spaces that reading console text would tidy away, as within a manifest they are hashed."""
+def _escape_odd_spaces(text: str) -> str:
+    """Escape the Unicode spaces that the JSON lines parser would remove, as they affect a digest."""
     if not any(mark in text for mark in "\xa0\u200b\ufeff"):
         return text
     return re.sub(
@@ -294,7 +296,7 @@ def _referred_to(record: Any) -> list[str]:
 
 
 def _collection(record: Any) -> str | None:
-    """Where the run would be had we built it, as only there is it known for a duplicate."""
+    """The collection that our own reader would give the run. Duplicates are only found within one."""
     with suppress(AttributeError, KeyError, TypeError):
         native = record["run"]["spec"]["sourceNative"]
         folder, slash, _ = native.get("externalId", "").partition("/")

@@ -39,7 +39,7 @@ _LINE = re.compile(
     rf"\|\s*(?P<input>{_TYPE})\s+(?P<output>{_TYPE})\s+(?P<update>set|add)\s*\|\s*(?P<rank>\d{{1,9}})",
     re.IGNORECASE | re.ASCII,
 )
-_MEANT_AS_A_LINE = re.compile(r"\|\s*\d+\s+\d+\s+\d|\b(set|add)\s*\|\s*\d", re.IGNORECASE)
+_LOOKS_LIKE_AN_ENTRY = re.compile(r"\|\s*\d+\s+\d+\s+\d|\b(set|add)\s*\|\s*\d", re.IGNORECASE)
 _TIMES = re.compile(r"\s*(?:(?P<rows>\d{1,15}) rows, )?us by rank:(?P<times>.*)", re.IGNORECASE)
 _VERSION = r"[ :=]+v?(\d{1,6}(?:\.\d{1,6}){0,3})\b"
 _DRIVER = re.compile(rf"\bdriver(?: version)?{_VERSION}", re.IGNORECASE)
@@ -97,24 +97,22 @@ def read(file: InputFile) -> Iterator[Item]:
 
 def _lines(text: str) -> Iterator[tuple[str, _Line]]:
     """The entries, each with the versions that the comments and banners above it name."""
-    versions, gpu, renamed = _Versions(), None, False
+    versions, gpu, fresh_versions = _Versions(), None, False
     numbered = numbered_lines(text)
     for number, line in numbered:
         entry, _, comment = line.partition("#")
-        # A cut-off last line may have lost everything that marks it as one.
+        # A truncated last line may hold only the GPU's name.
         cut_off = gpu is not None and number == numbered[-1][0] and entry.partition("|")[0].strip() == gpu
-        if _MEANT_AS_A_LINE.search(entry) or cut_off:
+        if _LOOKS_LIKE_AN_ENTRY.search(entry) or cut_off:
             name = entry.partition("|")[0].strip()
-            if gpu not in (None, name) and not renamed:
+            if gpu not in (None, name) and not fresh_versions:
                 versions = _Versions()  # another GPU's lines were tuned on another machine
-            gpu, renamed = name, False
+            gpu, fresh_versions = name, False
             yield f"line {number}", _Line(entry.strip(), comment, versions)
         elif (named := _versions_in(line)) is not None:
-            earlier = versions if renamed else _Versions()
-            versions, renamed = (
-                _Versions(*(new or old for new, old in zip(named, earlier, strict=True))),
-                True,
-            )
+            earlier = versions if fresh_versions else _Versions()
+            versions = _Versions(*(new or old for new, old in zip(named, earlier, strict=True)))
+            fresh_versions = True
 
 
 def _versions_in(line: str) -> _Versions | None:
@@ -132,7 +130,7 @@ def _check_complete(text: str, lines: list[tuple[str, _Line]]) -> None:
     position, last = lines[-1]
     if not text.endswith(last.comment or last.entry):
         return
-    # kime prints two decimals, so a time with fewer has lost its end.
+    # kime prints two decimals, so a time with fewer was truncated.
     times = _times(last.comment)[1]
     if not _LINE.fullmatch(last.entry) or (times and not re.fullmatch(r".*[.,]\d\d+|inf|NaN", times[-1])):
         raise InputError(
@@ -160,7 +158,7 @@ def _pick(position: str, line: _Line) -> Pick:
 
 
 def _workload(pick: Pick, rows: int) -> Workload:
-    """kime can rank the algorithms at one number of rows, which the line's key gives, and time at another."""
+    """The GEMM that was timed. `rows` can differ from the rows at which kime ranked the algorithms."""
     parameters = present(
         output=precision_name(pick.output_type),
         update="add" if pick.accumulate else "set",
@@ -190,7 +188,7 @@ def _run(position: str, pick: Pick, workload: Workload, rank: int, microseconds:
 
 @cache
 def ranked_algorithm(rank: int | None) -> Implementation:
-    """Rank 0 is cuBLASLt's own choice. None is for a GEMM that failed before anything was ranked."""
+    """The implementation for a rank. 0 is cuBLASLt's own choice, and None a GEMM that had no ranks."""
     name = "cublaslt" if rank is None else f"cublaslt-rank-{rank}"
     return Implementation(name, "candidate" if rank else "baseline", language="cuda")
 

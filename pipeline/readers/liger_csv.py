@@ -121,7 +121,7 @@ def _provider(name: str, version: str | None) -> Implementation:
 @cache
 def _protocol(metric: str, passes: str, gpu: str | None) -> Protocol:
     timed = metric == "speed"
-    # Triton's do_bench uses the device's own events, which only CUDA and ROCm call by that name.
+    # Triton's do_bench uses the device's own events, which are CUDA events only on NVIDIA and AMD.
     with_cuda = timed and hardware.lookup(gpu or "").vendor in ("nvidia", "amd")
     return Protocol(
         "Liger-Kernel benchmark scripts",

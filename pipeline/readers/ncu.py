@@ -9,7 +9,7 @@ from pipeline.readers.parsing.entries import each
 from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.profiles import ncu_csv, ncu_text
 from pipeline.readers.profiles.launches import Launch, runs_of
-from pipeline.readers.profiles.ncu_result import Result
+from pipeline.readers.profiles.ncu_result import KernelReport
 from pipeline.records.observation import Item
 
 FORMAT = "ncu"
@@ -31,7 +31,7 @@ def read(file: InputFile) -> Iterator[Item]:
     numbers = _numbers(file, results)
     launches: list[Launch] = []
 
-    def keep(position: str, result: Result) -> list[Item]:
+    def keep(position: str, result: KernelReport) -> list[Item]:
         launches.append(result.launch(numbers, file.context))
         return []
 
@@ -40,8 +40,8 @@ def read(file: InputFile) -> Iterator[Item]:
     yield from rejects
 
 
-def _numbers(file: InputFile, results: list[Result]) -> Numbers:
-    """How to read the durations. Raises InputError if there are none, or they need a setting."""
+def _numbers(file: InputFile, results: list[KernelReport]) -> Numbers:
+    """The parser for the durations' number format. Raises InputError if there are none, or no unit."""
     durations = [duration for result in results if (duration := result.duration)]
     if not durations and not any(result.damage for result in results):
         raise InputError(

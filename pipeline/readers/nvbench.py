@@ -103,7 +103,7 @@ def _states(benchmarks: Any) -> Iterator[tuple[str, tuple[str, Any]]]:
 
 
 def _values(named: Any) -> dict[str, Any]:
-    """Typed values by name, which are a list or an object, and have numbers as text since mid-2021."""
+    """Typed values by name. NVBench writes a list or an object, with numbers as text since mid-2021."""
     pairs = named.items() if isinstance(named, dict) else [(each["name"], each) for each in named or ()]
     return {name: _typed(each) for name, each in pairs}
 
@@ -125,9 +125,9 @@ def _summaries(summaries: Any) -> dict[str, Any]:
 
 
 def _noise_scale(state: Mapping[str, Any]) -> float | None:
-    """What turns the relative deviation into a ratio. None where that cannot be told.
+    """The factor that turns the relative deviation into a ratio, or None if it is unknown.
 
-    The oldest layout gave it in percent until March 2021, which shows only in the default `max_noise`.
+    Until March 2021 the deviation was in percent. Only the default of `max_noise` reveals that.
     """
     if "description" not in state:
         return 1
@@ -164,7 +164,7 @@ def _timing(stated: Mapping[str, Any], numbers: Mapping[str, float], scale: floa
 
 
 def _failure(seen: Observation, reason: str) -> Observation:
-    """NVBench also calls a state skipped when it threw."""
+    """A failed run for a state that threw, which NVBench also marks as skipped. Rejects a real skip."""
     if not reason.startswith(_ERROR):
         raise BadEntry(f"the benchmark skipped it: {reason}", "skipped")
     seen.status, seen.error = status_of_error(reason) or Status.RUNTIME_ERROR, reason

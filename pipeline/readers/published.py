@@ -1,6 +1,7 @@
-"""The columns of a run whose manifests were written elsewhere, and the labels that carry those of our own.
+"""Derives the table columns of an imported run from its manifests, and the labels of an exported run.
 
-A label on a run of our own sources says what its manifests cannot. Metadata is not hashed, so it is free.
+When we export a run, labels carry the columns that its manifests cannot. Labels are not hashed, so they do
+not change its digest.
 """
 
 import re
@@ -36,7 +37,7 @@ from pipeline.records.units import Unit
 Columns = dict[str, Any]
 
 _UPSTREAM_DIGITS = 3
-# The newest pin whose timings are known to be uncast. A later record's tensors do not show its precision.
+# The newest pin at which upstream did not cast its inputs. After it, tensors do not show the precision.
 _LAST_UNCAST_PIN = "2026-03-05T08:38:15.000Z"
 _MODULE_ADDRESS = re.compile(r"/KernelBench/(level[^/]*)/([^/]+)$")
 # A bundle appends part of the digest to a name that it holds twice.
@@ -58,7 +59,7 @@ _LABELLED: dict[str, Callable[[str], Any]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class _Stated(Workload):
+class _ImportedWorkload(Workload):
     """A workload of which only the columns are known."""
 
     digest: str | None = None
@@ -69,7 +70,7 @@ class _Stated(Workload):
 
 
 def observation(position: str, manifests: Manifests, ours: bool, flags: tuple[str, ...] = ()) -> Observation:
-    """`ours` says that one of our readers first built the run. Raises BadEntry for an impossible timing."""
+    """Build an imported run. `ours` means that one of our readers first made it. Raises BadEntry."""
     spec, known = manifests.run.manifest["spec"], _columns(manifests, ours)
     for column in ("problem_id", "sample_id", "significant_digits"):
         canonical(known[column])  # refuses an integer that no table can hold
@@ -77,7 +78,7 @@ def observation(position: str, manifests: Manifests, ours: bool, flags: tuple[st
     return Observation(
         position,
         manifests.run.digest,
-        _Stated(
+        _ImportedWorkload(
             known["problem"],
             parameters=orjson.loads(known["parameters"] or "{}"),
             level=known["level"],
@@ -150,11 +151,11 @@ def _columns(manifests: Manifests, ours: bool) -> Columns:
         known["precision"] = next((dtype for dtype in dtypes if re.match(r"(fp|bf)\d", dtype)), None)
         if upstream and known["recorded_at"] > _LAST_UNCAST_PIN:
             known["precision"] = None
-        doubts = {
+        applies = {
             Flag.HARDWARE_UNKNOWN: known["gpu"] is None,
             Flag.PROBLEM_UNKNOWN: upstream and dtypes == [hardware.UNKNOWN],
         }
-        known["flags"] = " ".join(flag for flag in doubts if doubts[flag]) or None
+        known["flags"] = " ".join(flag for flag in applies if applies[flag]) or None
     else:
         known["precision"] = known["flags"] = None
 
@@ -245,6 +246,6 @@ def _timing(spec: Mapping[str, Any]) -> Timing:
     timing.p05, timing.p95 = latency.get("p05"), latency.get("p95")
     if statistic in ("minimum", "maximum", "p05", "p95") and latency[statistic]:
         timing.statistic = statistic
-    # Only an interval that was published counts: the source may have had reason to give none.
+    # Never compute an interval here: the source may have left it out for a reason.
     timing.interval = list(map(int, latency.get("confidence95", ()))) or None
     return timing

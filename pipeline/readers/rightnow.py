@@ -32,14 +32,14 @@ from pipeline.records.units import Unit
 FORMAT = "rightnow"
 VERSION = 1
 
-# Other harnesses write `avg_time_ms` too, and mean a mean, so it takes the CLI's whole set of keys.
+# Other harnesses use `avg_time_ms` for a real mean, so a file is recognised only by all of these keys.
 STANDALONE_KEYS = ("avg_time_ms", "min_time_ms", "max_time_ms", "std_dev_ms", "success")
 _COMPARISON = re.compile(r'"baseline_time_ms"\s*:\s*(Infinity|null)|"(speedup|full_results)"')
 _OPENS_JSON = re.compile(r"^\s*[{[]", re.MULTILINE)
 
-# What users, and the CLI's cache and report, put around a result.
+# The keys under which users, and the CLI's cache and report, nest a result.
 _WRAPPERS = frozenset(("benchmark", "benchmarks", "result", "results", "detailed_results", "kernels"))
-_BESIDE = frozenset(("meta", "metadata", "summary", "config", "environment"))
+_METADATA_KEYS = frozenset(("meta", "metadata", "summary", "config", "environment"))
 _LABELS = {
     "kernel": ("kernel_name", "kernel", "name"),
     "operation": ("operation",),
@@ -55,7 +55,7 @@ _KERNEL_TIMER, _TORCH_TIMER = (
 )
 
 
-class _Found(NamedTuple):
+class _LabelledResult(NamedTuple):
     result: Any
     labels: Mapping[str, str]
 
@@ -76,7 +76,7 @@ def read(file: InputFile) -> Iterator[Item]:
     environment = cache(Environment)
     unnamed = Counter[str]()
 
-    def observe(position: str, entry: _Found) -> list[Item]:
+    def observe(position: str, entry: _LabelledResult) -> list[Item]:
         result, labels = json_lines.intact(entry.result), entry.labels
         if not _is_result(result):
             raise BadEntry(f"expected an object with avg_time_ms, found {result!r:.40}")
@@ -108,13 +108,15 @@ def _is_result(value: Any) -> bool:
     return isinstance(value, dict) and any(key in value for key in STANDALONE_KEYS[:4])
 
 
-def _search(position: str, value: Any, labels: Mapping[str, str], depth: int) -> Iterator[tuple[str, _Found]]:
-    """Each result under `value`, and whatever stands where a result should."""
+def _search(
+    position: str, value: Any, labels: Mapping[str, str], depth: int
+) -> Iterator[tuple[str, _LabelledResult]]:
+    """Each result under `value`, and any other value in a result's place, which is rejected later."""
     if isinstance(value, dict):
         labels = {**labels, **_labels_in(value)}
     children = [] if _is_result(value) or depth == _MAX_DEPTH else list(_children(value))
     if not children:
-        yield position, _Found(value, labels)
+        yield position, _LabelledResult(value, labels)
     for step, name, child in children:
         named = {**labels, "kernel": cut(name, 100)} if name else labels
         if name and "kernel" in labels:  # a map of maps: operations, then their kernels
@@ -123,7 +125,7 @@ def _search(position: str, value: Any, labels: Mapping[str, str], depth: int) ->
 
 
 def _children(value: Any) -> Iterator[tuple[str, str | None, Any]]:
-    """Each part that should hold results: its step in a position, the kernel that it names, and itself."""
+    """The parts that should hold results, each as (step in the position, kernel name, value)."""
     if isinstance(value, list):
         yield from ((f"item {index}", None, item) for index, item in enumerate(value, 1))
     elif isinstance(value, dict):
@@ -132,7 +134,9 @@ def _children(value: Any) -> Iterator[tuple[str, str | None, Any]]:
         if wrapped:
             yield from ((key, None, part) for key, part in wrapped)
         else:
-            yield from ((key, key, part) for key, part in parts if key not in _BESIDE or _is_result(part))
+            yield from (
+                (key, key, part) for key, part in parts if key not in _METADATA_KEYS or _is_result(part)
+            )
 
 
 def _labels_in(holder: Mapping[str, Any]) -> dict[str, str]:
@@ -147,7 +151,7 @@ def _labels_in(holder: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _is_untimed(value: Any) -> bool:
-    """Strict JSON writers turn Infinity into null, or into text."""
+    """Whether a time is missing. The CLI writes Infinity, which strict JSON writers make null or text."""
     return value in (None, "Infinity", "inf", "NaN") or (type(value) is float and not isfinite(value))
 
 

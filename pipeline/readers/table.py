@@ -7,7 +7,7 @@ import msgspec
 
 from pipeline.errors import InputError
 from pipeline.readers.file import MAPPING, InputFile, Surroundings
-from pipeline.readers.kernelbench.modules import attach_modules
+from pipeline.readers.kernelbench.problems import attach_modules
 from pipeline.readers.plain_table.apply.entries import AppliedMapping
 from pipeline.readers.plain_table.apply.kernelbench_rows import levels_in
 from pipeline.readers.plain_table.look_up import locating, selecting

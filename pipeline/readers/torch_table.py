@@ -38,7 +38,7 @@ _NO_KERNEL = re.compile(r"Memcpy\b|Memset\b|ProfilerStep|\[memory\]|(Context|Str
 _TIME = re.compile(r"([\d.,]+) ?([a-zµμ]+)")
 
 
-class _Row(NamedTuple):
+class _ProfilerRow(NamedTuple):
     name: str
     is_on_host: bool
     has_device_time: bool
@@ -77,7 +77,7 @@ def _kernels(table: RuledTable, file: InputFile) -> Iterator[Item]:
         device := next((found[1] for name in table.names if (found := _DEVICE_MEAN.fullmatch(name))), None)
     ):
         return
-    rows: dict[str, _Row] = {}
+    rows: dict[str, _ProfilerRow] = {}
 
     def take(position: str, cells: list[str]) -> list[Item]:
         if len(cells) != len(table.names):
@@ -86,11 +86,13 @@ def _kernels(table: RuledTable, file: InputFile) -> Iterator[Item]:
         if row["Name"]:  # else it continues a stack
             on_host, on_device = _time(row["Self CPU"])[0] > 0, _time(row[f"Self {device}"])[0] > 0
             calls = Numbers().parse(row["# of Calls"])
-            rows[position] = _Row(row["Name"], on_host, on_device, _time(row[f"{device} time avg"]), calls)
+            rows[position] = _ProfilerRow(
+                row["Name"], on_host, on_device, _time(row[f"{device} time avg"]), calls
+            )
         return []
 
     yield from each(((f"line {line}", cells) for line, cells in table.rows), take)
-    # A `record_function` range has a row on the host too. So has a Triton kernel, but with device time.
+    # Skip `record_function` ranges. Their host row has no device time, while a Triton kernel's has.
     ranges = {row.name for row in rows.values() if row.is_on_host and not row.has_device_time}
     kernels = {
         position: row
@@ -99,7 +101,7 @@ def _kernels(table: RuledTable, file: InputFile) -> Iterator[Item]:
     }
     counts = Counter(row.name for row in kernels.values())
 
-    def observe(position: str, row: _Row) -> Observation:
+    def observe(position: str, row: _ProfilerRow) -> Observation:
         if counts[row.name] > 1 and row.name.endswith("..."):
             raise BadEntry(
                 "its name is cut off, and is then that of another kernel. "

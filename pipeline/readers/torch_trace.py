@@ -80,7 +80,7 @@ def read(file: InputFile) -> Iterator[Item]:
         file.warn(f"unit={file.context.unit} is not applied: a trace is in microseconds.")
     reader = _Launches(trace, whole_microseconds=all(type(event.dur) is int for _, event in kernels))
     rejects = list(each(kernels, reader.take))
-    yield from runs_of(_told_apart(reader.launches), file, "PyTorch profiler", _NOTES)
+    yield from runs_of(_without_needless_inputs(reader.launches), file, "PyTorch profiler", _NOTES)
     yield from rejects
 
 
@@ -88,7 +88,7 @@ def _decoded(file: InputFile) -> _Trace:
     try:
         return msgspec.json.decode(file.text, type=_Trace)
     except msgspec.DecodeError:
-        document = file.json  # takes NaN, and names the line of a fault
+        document = file.json  # accepts NaN, and gives the line of a syntax error
     try:
         return msgspec.convert(document, _Trace)
     except msgspec.ValidationError as error:
@@ -139,14 +139,14 @@ class _Launches:
 
 
 def _input_sizes(operator: _Event | None, call: _Event | None) -> str | None:
-    """Old traces number kernels and operators apart, so the call must lie within the operator."""
+    """The operator's input sizes, if the launch call lies within it. Ids in old traces can be unrelated."""
     if operator and operator.args and call and operator.ts <= call.ts <= operator.ts + operator.dur:
         return msgspec.json.encode(operator.args.input_sizes).decode()
     return None
 
 
-def _told_apart(launches: list[Launch]) -> Iterator[Launch]:
-    """Inputs are kept only where they tell launches apart. Other runs then pair with any profiler's."""
+def _without_needless_inputs(launches: list[Launch]) -> Iterator[Launch]:
+    """Keep input sizes only where they distinguish launches, so other runs match other profilers'."""
     bare = [launch.kernel._replace(inputs=None) for launch in launches]
     inputs = defaultdict(set)
     for kernel, launch in zip(bare, launches, strict=True):

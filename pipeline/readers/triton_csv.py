@@ -30,12 +30,12 @@ VERSION = 3
 
 _LABELLED = re.compile(r"(?P<name>.*\S) \((?P<label>[^()]*(?:\([^()]*\))?)\)")
 _DTYPE = re.compile(r"(?:torch\.)?(?:fp|bf|tf|b?float|int)\d+\w*", re.IGNORECASE)
-# Providers whose figures are all whole by chance would otherwise pass for x columns.
+# A column with such a name is a provider, even if all its figures happen to be whole numbers.
 _LIBRARY = re.compile(r"triton|torch|blas|cuda|cudnn|flash", re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?\d+(?:[.,]0+)?")
 _FIXED_POINT = re.compile(r"-?\d+[.,](\d+)")
 _STATISTICS = r"time|latency|duration|runtime|elapsed|mean|avg|average|median|min|max|std|stddev|stdev|p\d\d"
-# A column with one of these words in its name belongs to a plain table, and is no provider.
+# A file with one of these words in a column's name is a plain table, and not Triton's.
 _PLAIN = re.compile(rf"(?:^|_)(?:{_STATISTICS}|throughput|bandwidth|speedup|loss|accuracy|ns|us|ms)(?:_|$)")
 _IDENTIFYING = ("kernel", "name", "gpu", "implementation", "provider", "problem")
 
@@ -130,7 +130,7 @@ def _split_label(written: list[str]) -> tuple[list[str], str | None]:
 
 
 def _unit_in(label: str) -> Unit | Rate | None:
-    """From `ms`, `Time (us)`, `runtime in ms` or `Bandwidth [GB/s]`, but not from `tokens / s`."""
+    """The unit in a label such as `ms`, `Time (us)` or `Bandwidth [GB/s]`. `tokens / s` has none."""
     *before, last = re.findall(r"[^\s()\[\],]+", label) or [""]
     return Rate.parse(last) or (None if {"/", "per"} & set(before) else Unit.parse(last))
 
@@ -167,7 +167,7 @@ def _is_stated(cell: str) -> bool:
 def _columns(
     file: InputFile, table: Grid, names: list[str], label: str | None
 ) -> tuple[list[int], list[_Provider]]:
-    """The x columns and the providers. `Diff` is derived from two providers."""
+    """The x columns and the providers. `Diff` is skipped, as it is derived from two providers."""
     columns = [index for index, name in enumerate(table.names) if table.key(name) and names[index] != "Diff"]
     if label is not None:
         sizes = [index for index in columns if names[index] == table.names[index]]

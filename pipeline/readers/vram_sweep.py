@@ -49,19 +49,19 @@ _PROTOCOL = Protocol(
 )
 
 
-class _Row(NamedTuple):
+class _SweepRow(NamedTuple):
     position: str
     cells: list[str]
 
 
 @dataclass
-class _Report:
+class _SweepReport:
     """One run of the script. A log can hold several."""
 
     line: int
     facts: dict[str, str] = field(default_factory=dict)
     dtypes: list[str] = field(default_factory=list)
-    rows: list[_Row] = field(default_factory=list)
+    rows: list[_SweepRow] = field(default_factory=list)
     closed: bool = False
 
     @cached_property
@@ -71,7 +71,7 @@ class _Report:
 
 def recognise(file: InputFile) -> bool:
     head = uncoloured(file.head).replace("\r\n", "\n").replace("\r", "\n")
-    # Without a table it is a report that was cut off, which deserves to be called so.
+    # Diagnostics without a table are recognised too, so that the report is refused as truncated.
     return bool(
         _HEADER.search(head) or re.search(rf"^{_DIAGNOSTICS}\s+OS +:.*\nCPU +:.*\nGPU +:", head, re.M)
     )
@@ -88,12 +88,12 @@ def read(file: InputFile) -> Iterator[Item]:
         yield from _runs(report, numbers)
 
 
-def _reports(text: str) -> list[_Report]:
-    reports: list[_Report] = []
+def _reports(text: str) -> list[_SweepReport]:
+    reports: list[_SweepReport] = []
     for number, line in numbered_lines(text):
         header = _HEADER.match(line)
         if line.upper() == _DIAGNOSTICS or (header and (not reports or reports[-1].dtypes)):
-            reports.append(_Report(number))
+            reports.append(_SweepReport(number))
         if not reports or (report := reports[-1]).closed:
             continue
         cells = [cell.strip() for cell in line.strip("|").split("|")]
@@ -105,11 +105,11 @@ def _reports(text: str) -> list[_Report]:
         elif line.startswith("===") and report.rows:
             report.closed = True
         elif any(map(looks_numeric, cells)):
-            report.rows.append(_Row(f"line {number}", cells))
+            report.rows.append(_SweepRow(f"line {number}", cells))
     return reports
 
 
-def _check_complete(reports: list[_Report]) -> None:
+def _check_complete(reports: list[_SweepReport]) -> None:
     if not reports:
         raise InputError('it has no table headed "VRAM GB | INT8 | ...".', "malformed")
     last = reports[-1]
@@ -123,12 +123,12 @@ def _check_complete(reports: list[_Report]) -> None:
 
 
 def _is_whole(cells: list[str], dtypes: list[str]) -> bool:
-    """The script prints four decimals."""
+    """Whether the last row is complete: it has every cell, and the last one has its four decimals."""
     return len(cells) > len(dtypes) and re.search(r"\d[.,]\d{4}$|[a-zA-Z]$", cells[-1]) is not None
 
 
-def _runs(report: _Report, numbers: Numbers) -> Iterator[Item]:
-    def cells_of(position: str, row: _Row) -> list[Item]:
+def _runs(report: _SweepReport, numbers: Numbers) -> Iterator[Item]:
+    def cells_of(position: str, row: _SweepRow) -> list[Item]:
         if len(row.cells) != len(report.dtypes) + 1:
             raise BadEntry(f"it has {len(row.cells)} cells where the header has {len(report.dtypes) + 1}")
         held = numbers.parse(row.cells[0])
@@ -167,7 +167,7 @@ def _with_figure(seen: Observation, cell: str, numbers: Numbers) -> Observation:
     elif seen.workload.name == "matmul":
         seen.metrics, seen.figures = [Metric("throughput", "mean", "tflops", value)], {"tflops": value}
     else:
-        # The script divides a made-up operation count by the time, so this is no rate of anything.
+        # The script divides a made-up operation count by the time, so this is a score, not a throughput.
         seen.metrics, seen.figures = [Metric("elementwise_score", "mean", "score", value)], {"score": value}
     return seen
 

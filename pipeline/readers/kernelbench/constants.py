@@ -1,7 +1,7 @@
-"""The values of a module's constants, worked out from its syntax tree without running it.
+"""Evaluates a module's constants from its syntax tree, without running it.
 
-Whatever cannot be worked out is None, which is an error only where the value is needed. Every step costs a
-bounded amount: a whole number past 2^53 - 1 is None, and so is a sequence of more than `MAX_ITEMS`.
+A value that cannot be evaluated is None, which is an error only if the value is needed. To bound the cost, an
+integer above 2^53 - 1 is None, and so is a sequence of more than `MAX_ITEMS`.
 """
 
 import ast
@@ -26,15 +26,15 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.LShift: operator.lshift,
     ast.RShift: operator.rshift,
 }
-# With one of these, a statement can change any constant.
-_FAR_REACHING = {"eval", "exec", "globals", "locals", "setattr", "vars"}
+# A statement that uses one of these can change any constant.
+_DYNAMIC_BUILTINS = {"eval", "exec", "globals", "locals", "setattr", "vars"}
 
-# What a literal that is no number stands for: text, True, False, None. It is known not to be a tensor.
+# The value of any literal that is not a number: a string, True, False or None. It cannot be a tensor.
 LITERAL = object()
 
 
 class Unreadable(ValueError):
-    """A problem module is beyond static reading. The message says why."""
+    """A problem module's inputs cannot be determined without running it. The message says why."""
 
     @classmethod
     def at(cls, node: ast.expr | ast.stmt, reason: str) -> "Unreadable":
@@ -92,7 +92,7 @@ class Scope:
         return self.evaluate_other(node)
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[object] | None:
-        """The values of a row of expressions, with each `*sequence` spread out."""
+        """The values of several expressions, with each `*sequence` unpacked."""
         items: list[object] = []
         for node in nodes:
             value = self.evaluate(node.value) if isinstance(node, ast.Starred) else [self.evaluate(node)]
@@ -137,7 +137,7 @@ class Scope:
         """Drop whatever this code might assign or change."""
         for node in ast.walk(code):
             match node:
-                case ast.Name(id=name, ctx=ast.Load()) if name in _FAR_REACHING:
+                case ast.Name(id=name, ctx=ast.Load()) if name in _DYNAMIC_BUILTINS:
                     raise Unreadable.at(node, f"{name} may change the inputs")
                 case ast.Attribute(value=ast.Name(id="torch"), attr=name, ctx=ast.Store()):
                     raise Unreadable.at(node, f"the module replaces torch.{name}")
@@ -157,10 +157,10 @@ class Scope:
                 ):
                     self.values.pop(name, None)
                 case ast.Call() | ast.AugAssign() | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                    self._spoil_lists()
+                    self._invalidate_lists()
 
-    def _spoil_lists(self) -> None:
-        """A list can be changed through any alias, so each one so far is made too long to be read."""
+    def _invalidate_lists(self) -> None:
+        """Mark every list as unknown by making it too long, since any alias may have changed it."""
         while self._lists:
             self._lists.pop()[:] = [None] * (MAX_ITEMS + 1)
 

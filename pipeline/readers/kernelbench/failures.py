@@ -1,4 +1,4 @@
-"""How a candidate failed, from its `metadata`. The harness's `compiled` alone does not say."""
+"""Finds how a candidate failed from its `metadata`, as the harness's `compiled` field is not enough."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _ERROR_KEYS = (
     "gpu_error",
     "correctness_issue",
 )
-_OTHERWISE = {"compilation_error": Status.COMPILE_ERROR, "correctness_issue": Status.INCORRECT_NUMERICAL}
+_DEFAULT_STATUS = {"compilation_error": Status.COMPILE_ERROR, "correctness_issue": Status.INCORRECT_NUMERICAL}
 _NO_KERNEL = re.compile(r"(error: )?kernel (file )?not found", re.IGNORECASE)
 _NOT_GENERATED = re.compile(r"(generation|extraction)_(error|failed)")
 
@@ -46,11 +46,11 @@ def _explained(key: str, name: str, text: str) -> Failure:
     if _NO_KERNEL.match(text):
         return Failure(Status.RUNTIME_ERROR, text, (KERNEL_MISSING,))
     status = status_of_error(name) or status_of_error(text)
-    return Failure(status or _OTHERWISE.get(key, Status.RUNTIME_ERROR), with_its_cause(text))
+    return Failure(status or _DEFAULT_STATUS.get(key, Status.RUNTIME_ERROR), with_its_cause(text))
 
 
-def unevaluated(record: Mapping[str, Any]) -> Failure | None:
-    """The failure that a fork's own script states, as when it did not get as far as the harness."""
+def failure_before_harness(record: Mapping[str, Any]) -> Failure | None:
+    """The failure that a fork's own script reports, such as a failed generation or static check."""
     if faults := record.get("static_errors"):
         text = "; ".join(map(str, faults)) if isinstance(faults, list) else str(faults)
         return Failure(Status.POLICY_VIOLATION, text)

@@ -1,6 +1,6 @@
-"""The tensors that `get_inputs()` returns, followed from the calls that draw them.
+"""Finds the tensors that `get_inputs()` returns, by tracing them from calls such as `torch.rand`.
 
-Only steps that are known to keep a tensor's shape are followed. Any other makes the module Unreadable.
+Only operations that are known to keep a tensor's shape are followed. Any other raises Unreadable.
 """
 
 import ast
@@ -27,14 +27,14 @@ _DTYPES = {
 _FLOATING = {"fp16", "bf16", "fp32", "fp64"}
 _DRAWS = {"rand": "fp32", "randn": "fp32", "rand_mix": "fp32", "randint": "int64"}
 _HARMLESS_KEYWORDS = {"device", "requires_grad", "pin_memory", "dist", "low", "high"}
-# These keep the shape and the dtype of any tensor, and the next of a floating one.
+# Methods that keep the shape and dtype of any tensor, and those that do so only for a float tensor.
 _KEEPING = {"abs", "clone", "contiguous", "cpu", "cuda", "detach", "relu", "requires_grad_", "tril", "triu"}
 _KEEPING_FLOATS = {"clamp", "exp", "log", "log_softmax", "sigmoid", "softmax", "sqrt", "tanh"}
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """A tensor in `get_inputs()`. `draw` counts from 1 to the call that its values come from."""
+class TracedTensor:
+    """A tensor in `get_inputs()`. `draw` numbers the random call that created it, from 1."""
 
     draw: int
     dims: tuple[Number, ...]
@@ -45,8 +45,8 @@ class Tensor:
         return tuple(int(dim.value) for dim in self.dims)
 
 
-def read_inputs(function: ast.FunctionDef, constants: Scope) -> list[tuple[str | None, Tensor]]:
-    """Each input, in the order drawn, with the variable whose right-hand side starts with its call."""
+def read_inputs(function: ast.FunctionDef, constants: Scope) -> list[tuple[str | None, TracedTensor]]:
+    """The inputs in the order of their creation, each with the variable that it was assigned to, if any."""
     scope = _TensorScope(constants.values)
     for statement in function.body:
         match statement:
@@ -66,16 +66,16 @@ def read_inputs(function: ast.FunctionDef, constants: Scope) -> list[tuple[str |
 class _TensorScope(Scope):
     def __init__(self, constants: dict[str, object]) -> None:
         super().__init__(constants)
-        self._draws: list[tuple[ast.Call, Tensor]] = []
+        self._draws: list[tuple[ast.Call, TracedTensor]] = []
         self._variable_at: dict[tuple[int, int], str] = {}
 
-    def inputs(self, returned: ast.expr) -> list[tuple[str | None, Tensor]]:
+    def inputs(self, returned: ast.expr) -> list[tuple[str | None, TracedTensor]]:
         values = self.evaluate(returned)
         if not isinstance(values, tuple | list) or not all(
-            value is LITERAL or isinstance(value, Tensor | Number) for value in values
+            value is LITERAL or isinstance(value, TracedTensor | Number) for value in values
         ):
             raise Unreadable.at(returned, "not all that get_inputs() returns is a known tensor or a constant")
-        tensors = {value for value in values if isinstance(value, Tensor)}
+        tensors = {value for value in values if isinstance(value, TracedTensor)}
         inputs = []
         for call, drawn in self._draws:
             if drawn.dims:
@@ -103,20 +103,20 @@ class _TensorScope(Scope):
                     self._note_variable(part, item)
 
     def as_bound(self, name: str, value: object) -> object:
-        """A local variable is no constant of the module, so it gives its name to no axis."""
+        """Drop the name: only a module's constants name an axis, and a local variable is not one."""
         return Number(value.value) if isinstance(value, Number) else value
 
     def forget(self, code: ast.AST) -> None:
         raise Unreadable(f"get_inputs() assigns to {_excerpt(code)}, which cannot be followed")
 
     def combine(self, left: object, op: ast.operator, right: object) -> object:
-        tensors = [side for side in (left, right) if isinstance(side, Tensor)]
+        tensors = [side for side in (left, right) if isinstance(side, TracedTensor)]
         if not tensors:
             return super().combine(left, op, right)
         main = max(tensors, key=lambda tensor: len(tensor.dims))
         other = right if main is left else left
         floating = main.dtype in _FLOATING
-        if isinstance(other, Tensor):
+        if isinstance(other, TracedTensor):
             fits = other.dtype == main.dtype and other.shape in ((), main.shape)
         else:
             fits = isinstance(other, Number) and (floating or isinstance(other.value, int))
@@ -135,11 +135,11 @@ class _TensorScope(Scope):
             case ast.Call(func=ast.Attribute(value=owner, attr=name)):
                 return self._apply(node, name, owner, node.args)
             case ast.Attribute(value=owner, attr="shape" | "T" as attribute):
-                if isinstance(tensor := self.evaluate(owner), Tensor):
+                if isinstance(tensor := self.evaluate(owner), TracedTensor):
                     return tensor.dims if attribute == "shape" else replace(tensor, dims=tensor.dims[::-1])
         raise _beyond_reading(node)
 
-    def _draw(self, call: ast.Call, function: str) -> Tensor:
+    def _draw(self, call: ast.Call, function: str) -> TracedTensor:
         keywords = {keyword.arg: keyword.value for keyword in call.keywords}
         if keywords.keys() - _HARMLESS_KEYWORDS - {"size", "dtype"}:
             raise _beyond_reading(call)
@@ -154,14 +154,14 @@ class _TensorScope(Scope):
         if sizes is None or not size_arguments or len(dims) != len(sizes):
             raise Unreadable.at(call, f"the size in {_excerpt(call)} is not made of known whole numbers")
         dtype = _dtype(keywords["dtype"]) if "dtype" in keywords else _DRAWS[function]
-        tensor = Tensor(len(self._draws) + 1, dims, dtype)
+        tensor = TracedTensor(len(self._draws) + 1, dims, dtype)
         self._draws.append((call, tensor))
         return tensor
 
     def _apply(self, call: ast.Call, name: str, owner: ast.expr, arguments: list[ast.expr]) -> object:
         """The result of a method of a tensor, or of the torch function of the same name."""
         tensor = self.evaluate(owner)
-        if not isinstance(tensor, Tensor):
+        if not isinstance(tensor, TracedTensor):
             raise _beyond_reading(call)
         arguments = [*arguments, *(keyword.value for keyword in call.keywords)]
         if name == "size" and not arguments:

@@ -1,7 +1,7 @@
-"""What a KernelBench problem module takes as input, read from its syntax tree. It is never run.
+"""Reads a KernelBench problem's inputs from its syntax tree. The module is never run.
 
-A module may have `MAX_BYTES` bytes and `MAX_BRACES` braces, and nest as deeply as Python's own parser and
-recursion limit allow. constants.py bounds its arithmetic.
+A module may have up to `MAX_BYTES` bytes and `MAX_BRACES` braces, and nest as deeply as Python's parser and
+recursion limit allow. constants.py bounds the cost of its arithmetic.
 """
 
 import ast
@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 from pipeline.readers.kernelbench.constants import Number, Scope, Unreadable, read_constants
 from pipeline.readers.kernelbench.input_tensors import read_inputs
-
-__all__ = ["MAX_BYTES", "Signature", "TensorInput", "Unreadable", "read_module"]
 
 MAX_BYTES = 128 * 1024
 # Python 3.11 parses f-strings in quadratic time: the most that fit in MAX_BYTES would take seconds.
@@ -41,7 +39,7 @@ class Signature:
 
 
 def read_module(source: bytes) -> Signature:
-    """Raises Unreadable, with the reason, wherever an input's shape or dtype would be a guess."""
+    """Read a module's signature. Raises Unreadable if an input's shape or dtype would be a guess."""
     if len(source) > MAX_BYTES:
         raise Unreadable(f"the module has {len(source):,} bytes, and the limit is {MAX_BYTES:,}")
     if source.count(b"{") > MAX_BRACES:
@@ -93,12 +91,12 @@ def _function(constants: Scope, name: str) -> ast.FunctionDef | None:
 
 
 def _token(name: str | None) -> str | None:
-    """The name as a manifest writes it, unless no manifest could (`_n`, `größe`)."""
+    """The name as a manifest writes it, or None if a manifest cannot hold it (`_n`, `größe`)."""
     return name.lower() if name and _TOKEN.fullmatch(name.lower()) else None
 
 
 def _dimension(dim: Number, axes: dict[str, int]) -> str | int:
-    """The axis that this dimension is, which is added to `axes`, or else its value."""
+    """The name of this dimension's axis, which is added to `axes`, or its size if it has no name."""
     axis, size = _token(dim.name), int(dim.value)
     if axis and axes.setdefault(axis, size) != size:
         raise Unreadable(f"the axis {axis} would be both {axes[axis]} and {size}")

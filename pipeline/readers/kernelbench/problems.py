@@ -1,13 +1,39 @@
-"""The workload of a problem module in KernelBench's layout."""
+"""KernelBench's problem modules: attaches them to a file of results, and turns each into a workload."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
-from pipeline.readers.kernelbench.problem_module import Signature, Unreadable, read_module
+from pipeline.readers.file import InputFile, Surroundings
+from pipeline.readers.kernelbench.constants import Unreadable
+from pipeline.readers.kernelbench.problem_module import Signature, read_module
 from pipeline.readers.parsing.family import family
-from pipeline.records.observation import CodeFile, Tensor, Workload
+from pipeline.records.observation import CodeFile, Flag, Tensor, Workload
 
 _FLOATS = ("fp16", "bf16", "fp32", "fp64")
+
+
+def attach_modules(file: InputFile, around: Surroundings, levels: Iterable[str]) -> InputFile:
+    """Attach each level's modules as `<level>/<file name>`, and record how many the level has."""
+    found = {level: around.problems(level) for level in levels}
+    had = file.context.facts
+    return file.having(
+        {f"{level}/{name}": data for level in found for name, data in found[level].modules.items()},
+        facts={
+            "assumed_levels": [
+                *had.get("assumed_levels", ()),
+                *(level for level in found if found[level].assumed),
+            ],
+            "level_sizes": had.get("level_sizes", {})
+            | {level: len(found[level].modules) for level in found if found[level].modules},
+        },
+    )
+
+
+def module_flags(file: InputFile, workload: Workload) -> tuple[str, ...]:
+    """`problem_assumed`, if the workload's module is upstream's newest rather than the user's own."""
+    assumed = workload.module and workload.level in file.context.facts.get("assumed_levels", ())
+    return (Flag.PROBLEM_ASSUMED,) if assumed else ()
 
 
 @lru_cache(maxsize=4096)
@@ -22,7 +48,7 @@ def problem(
 ) -> Workload:
     """The workload of a module in KernelBench's layout, its floating inputs cast to `precision` if given.
 
-    It has no tensors where the module is missing or beyond static reading.
+    It has no tensors where the module is missing, or its inputs cannot be read from its source.
     """
     number = re.match(r"\d{1,9}(?!\d)", name or "")
     signature = _signature(source)

@@ -8,7 +8,7 @@ from msgspec import Struct, to_builtins
 
 from pipeline.errors import InputError
 from pipeline.readers.file import InputFile, Surroundings
-from pipeline.readers.kernelbench.modules import attach_modules
+from pipeline.readers.kernelbench.problems import attach_modules
 from pipeline.readers.parsing import json_text
 from pipeline.readers.parsing.encoding import decode
 from pipeline.records.context import level_name, precision_name
@@ -16,10 +16,11 @@ from pipeline.records.resource import cut, present, token
 
 KERNEL_FILE = re.compile(r"level_([a-z0-9_]{1,30})_problem_(\d{1,9})_sample_(\d{1,9})_kernel\.py")
 
-# A later file wins: the evaluation's settings are the ones that the times were taken under.
+# A later file in _CONFIGS wins, because the times were taken under the evaluation's settings.
 _EVALUATION_CONFIG = "eval_config.yaml"
 _CONFIGS = ("run_config.json", "generation_config.yaml", _EVALUATION_CONFIG)
-# The attachment that names the settings which are only the generation's. A fact would change the input's id.
+# The name of an attachment that lists the settings found only in the generation's config. It is not a fact,
+# because a new fact would change the input's id.
 _ASSUMED = "assumed settings"
 _MAX_CONFIG_BYTES = 32 * 1024  # also bounds the recursion of libyaml, which has no limit of its own
 _MAX_SUBSET = 10_000
@@ -30,18 +31,19 @@ _TIMERS = {"cuda_event": "cuda_events", "host_time": "host_clock"}
 
 
 class RunFacts(Struct, omit_defaults=True):
-    """What a run's folder says that is no setting."""
+    """What a run's folder says, apart from the settings such as level and precision."""
 
     model: str | None = None
     backend: str | None = None
     subset: list[int] | None = None  # the problems that were meant to be run
     unreadable_configs: list[str] = []
-    overruled: dict[str, str] = {}  # what it says of the settings that the user gave otherwise
+    overruled: dict[str, str] = {}  # the folder's values of the settings that the user overrode
 
 
 def gather_run(file: InputFile, around: Surroundings, levels: Set[str | None] = frozenset()) -> InputFile:
-    """`levels` are those of wrapped results, with None for one that states none.
+    """Add the settings, kernels and problem modules of the run's folder to the file.
 
+    `levels` are the levels that wrapped results state, with None for a result that states none.
     Raises InputError if a level is needed and nothing names it.
     """
     names = around.names()
@@ -118,9 +120,9 @@ def _level_ending(folder: str, file: InputFile) -> str | None:
 
 
 def _configuration(around: Surroundings, names: list[str]) -> tuple[dict[str, Any], list[str], list[str]]:
-    """The known keys of the configuration files, those that are only assumed, and the unreadable files.
+    """Read the config files: their known keys, the keys that are only assumed, and the unreadable files.
 
-    No other key is kept: a configuration can hold an API key.
+    Other keys are dropped, because a config file can hold an API key.
     """
     config: dict[str, Any] = {}
     unreadable, evaluated = [], set()
@@ -134,7 +136,7 @@ def _configuration(around: Surroundings, names: list[str]) -> tuple[dict[str, An
         else:
             config |= {key: value for key, value in known.items() if value}
             evaluated = set(known) if name == _EVALUATION_CONFIG else set()
-    # The harness evaluates with a precision and a timer of its own, whatever the generation was given.
+    # The evaluation has its own precision and timer, so the generation's values are only an assumption.
     return config, [key for key in ("precision", "timer") if key in config.keys() - evaluated], unreadable
 
 
@@ -177,7 +179,7 @@ def _numbers(value: Any) -> list[int]:
 
 
 def _span(ends: list[int]) -> list[int]:
-    """KernelBench's `subset` is a first and a last problem, both included."""
+    """Expand KernelBench's `subset`, which is a first and a last problem, both included."""
     if len(ends) != 2:
         return sorted(set(ends)) if len(ends) > 2 else []
     if ends[1] - ends[0] > _MAX_SUBSET:

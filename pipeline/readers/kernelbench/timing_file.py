@@ -27,7 +27,7 @@ _COMPILED = re.compile(
 
 
 class Entry(NamedTuple):
-    level: str | None  # None where the file has something else in place of a level
+    level: str | None  # None if the level's value is not an object
     problem: str
     statistics: Any
 
@@ -76,7 +76,7 @@ def stated_precision(document: Mapping[str, Any]) -> str | None:
 
 
 def split_name(stem: str) -> tuple[Implementation, str]:
-    """The mode that a file's name gives, and what is left of the name: a host, a level or nothing."""
+    """Split a file's name into its PyTorch mode and the rest, which is a host, a level or empty."""
     rest = re.sub(r"^baseline_times?", "", stem)
     if (compiled := _COMPILED.search(rest)) is None:
         return torch_baseline(), re.sub(r"^_torch(?![a-z])", "", rest).strip("_")

@@ -1,6 +1,6 @@
 """KernelBench's results as forks save them: in lists or lines, with the problem, level and model beside them.
 
-A result is under `eval_result`, or its fields lie among the record's own.
+A result is under `eval_result`, or its fields are mixed with the record's own.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pipeline.errors import InputError, UsageError
 from pipeline.readers.file import InputFile
-from pipeline.readers.kernelbench.failures import Failure, unevaluated
+from pipeline.readers.kernelbench.failures import Failure, failure_before_harness
 from pipeline.readers.parsing import json_lines
 from pipeline.readers.parsing.console import plain_name
 from pipeline.readers.parsing.json_text import members
@@ -24,8 +24,8 @@ TURNS = ("turn", "iteration", "round", "attempt", "step")
 
 _WRAPPER = "eval_result"
 _HEADERS = ("run_info", "config", "args", "settings", "meta", "metadata")
-# What may stand beside a result or above it, with its spellings.
-_BESIDE = {
+# The fields that may appear next to a result or in an enclosing object, each with its spellings.
+_CONTEXT_FIELDS = {
     "problem_id": ("problem_id",),
     "problem_name": ("problem_name",),
     "reference_path": ("reference_path",),
@@ -51,13 +51,13 @@ _RENAMED = {
 }
 _MODULE_NAME = re.compile(r'"problem_name"\s*:\s*"\d+_[^"]*\.py"')
 _LEVEL_KEY = re.compile(r"level[ _-]?\d", re.IGNORECASE)
-_OF_A_RESULT = frozenset(("compiled", "correctness", "runtime_stats"))
-_READ = {*chain(*_BESIDE.values()), *_RENAMED, *_RENAMED.values()}
+_RESULT_KEYS = frozenset(("compiled", "correctness", "runtime_stats"))
+_KNOWN_FIELDS = {*chain(*_CONTEXT_FIELDS.values()), *_RENAMED, *_RENAMED.values()}
 
 
 class Wrapped(NamedTuple):
     record: Any
-    beside: Mapping[str, Any]  # by the keys of `_BESIDE`. The nearest statement wins.
+    beside: Mapping[str, Any]  # the `_CONTEXT_FIELDS` that apply to it; the innermost value wins
 
     @property
     def inner(self) -> Any:
@@ -73,7 +73,7 @@ class Wrapped(NamedTuple):
         return self.beside.get("level", in_path and in_path[1])
 
     def labels(self) -> dict[str, str]:
-        """As settings, without the model. Raises BadEntry."""
+        """The labels in the form of `--set` settings, except the model. Raises BadEntry."""
         named = {
             name: str(value)
             for name, value in self.beside.items()
@@ -91,7 +91,7 @@ class Wrapped(NamedTuple):
         return [
             name
             for name, value in fields
-            if type(value) in (int, float) and name not in _READ and not name.startswith(LABEL_PREFIX)
+            if type(value) in (int, float) and name not in _KNOWN_FIELDS and not name.startswith(LABEL_PREFIX)
         ]
 
     def problem(self) -> tuple[str, str | None]:
@@ -106,13 +106,13 @@ class Wrapped(NamedTuple):
         if type(record := json_lines.intact(self.record)) is not dict:
             raise BadEntry(f"expected a result, found {record!r:.40}")
         if (inner := self.inner) is None:
-            if (failure := unevaluated(record)) is None:
+            if (failure := failure_before_harness(record)) is None:
                 raise BadEntry("it has neither a result nor an error", "no_measurement")
             return {"compiled": False, "correctness": False}, failure
         result = {_RENAMED[name]: value for name, value in inner.items() if name in _RENAMED} | inner
         if result["correctness"] is True and not result.keys() & {"runtime", "runtime_stats"}:
             raise BadEntry("it is correct, but has neither runtime nor runtime_stats", "no_measurement")
-        return result, unevaluated(inner) or unevaluated(record)
+        return result, failure_before_harness(inner) or failure_before_harness(record)
 
 
 def recognise(file: InputFile) -> bool:
@@ -132,19 +132,21 @@ def recognise(file: InputFile) -> bool:
 
 
 def _holds_only_failures(file: InputFile) -> bool:
-    """No kernel reached the harness, so only the level and the module's name show whose records they are."""
+    """Whether every record failed before the harness ran, and has a level and a module's name."""
     if not (_MODULE_NAME.search(file.head) and '"level"' in file.head):
         return False
     try:
         records = [each for _, each in entries(file.text)]
     except InputError:
         return False
-    return all(type(each.record) is dict and each.level and unevaluated(each.record) for each in records)
+    return all(
+        type(each.record) is dict and each.level and failure_before_harness(each.record) for each in records
+    )
 
 
 @lru_cache(maxsize=1)
 def entries(text: str) -> list[tuple[str, Wrapped]]:
-    """Every record with its position. A file is recognised, gathered and read in turn. Raises InputError."""
+    """Every record with its position. Cached for `recognise`, `gather` and `read`. Raises InputError."""
     return [entry for position, value in json_lines.records(text) for entry in _walk(position, value, {})]
 
 
@@ -174,7 +176,7 @@ def is_result(value: Any) -> bool:
     if type(value) is not dict:
         return False
     inner = value.get(_WRAPPER)
-    return value.keys() >= _OF_A_RESULT or (type(inner) is dict and "correctness" in inner)
+    return value.keys() >= _RESULT_KEYS or (type(inner) is dict and "correctness" in inner)
 
 
 def _holds_results(value: Any) -> bool:
@@ -182,8 +184,8 @@ def _holds_results(value: Any) -> bool:
     return is_result(value) or any(map(_holds_results, children))
 
 
-def _as_meant(value: str | float) -> str | float:
-    """Tools that re-save JSON can turn 3 into 3.0."""
+def _normalised(value: str | float) -> str | float:
+    """Tidy a name, and read 3.0 as 3, since tools that re-save JSON can change it."""
     if isinstance(value, str):
         return plain_name(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -194,10 +196,10 @@ def _stated_in(record: dict[str, Any]) -> dict[str, Any]:
     of_result = [inner, inner.get("metadata")] if type(inner) is dict else []
     labels = {name: (name,) for name in record if name.startswith(LABEL_PREFIX)}
     return {
-        name: _as_meant(part[spelling])
+        name: _normalised(part[spelling])
         for part in (*(record.get(header) for header in _HEADERS), record, *of_result)
         if type(part) is dict
-        for name, spellings in (_BESIDE | labels if labels else _BESIDE).items()
+        for name, spellings in (_CONTEXT_FIELDS | labels if labels else _CONTEXT_FIELDS).items()
         for spelling in reversed(spellings)
         if type(part.get(spelling)) in (str, int, float) and part[spelling] != ""
     }

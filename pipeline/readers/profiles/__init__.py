@@ -1,1 +1,1 @@
-"""What the readers of GPU profilers share, and the layouts of Nsight Compute."""
+"""Code that the profiler readers share, and the parsers of Nsight Compute's two layouts."""

@@ -21,7 +21,8 @@ from pipeline.records.resource import present
 from pipeline.records.timing import Timing, sampled
 from pipeline.records.units import Unit
 
-_UNEVEN = 2  # the slowest launch over the quickest, beyond which they may not be repeats of one piece of work
+# If the slowest launch takes this many times the fastest, the launches may not be doing the same work.
+_UNEVEN_RATIO = 2
 
 
 class Kernel(NamedTuple):
@@ -42,7 +43,7 @@ class Launch(NamedTuple):
     ns: int
     digits: int | None = None  # significant digits, if the profiler rounded the time
     observed_at: str | None = None
-    summary: Timing | None = None  # where the profiler has itself summed up several launches
+    summary: Timing | None = None  # if the profiler has already summarised several launches
 
 
 def shape(sizes: Iterable[object]) -> str | None:
@@ -66,7 +67,7 @@ def runs_of(launches: Iterable[Launch], file: InputFile, profiler: str, notes: s
             timing.unit.to_ns(time or 0) for time in (timing.mean, timing.minimum, timing.maximum)
         )
         figures = {"mean_ns": mean, "min_ns": low or None, "max_ns": high}
-        uneven = low and high > _UNEVEN * low
+        uneven = low and high > _UNEVEN_RATIO * low
         return Observation(
             position,
             key_of(workload),

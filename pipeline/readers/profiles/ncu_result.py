@@ -15,7 +15,7 @@ from pipeline.records.observation import instant
 from pipeline.records.timing import BadEntry, checked_ns, summarised
 from pipeline.records.units import Unit
 
-# One time under several names, the likeliest first. The timer has one instance, so its sum is its average.
+# Names for the same duration, the likeliest first. The timer has one instance, so its sum is its average.
 DURATIONS = (
     "gpu__time_duration.sum",
     "duration",
@@ -27,12 +27,12 @@ _BLOCK = ("block size", "launch__block_size")
 METRICS = (*DURATIONS, GPU_NAME, *_GRID, *_BLOCK)  # those that are read, in lower case
 
 _UNITS = {"nsecond": Unit.NS, "usecond": Unit.US, "msecond": Unit.MS}
-# Nanoseconds are printed whole or with two or six decimals, so a last group of three is thousands.
+# Nanoseconds are printed with 0, 2 or 6 decimals, so a last group of three digits is a thousands group.
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,' \u2019\u202f]\d{2,3})*[.,' \u2019\u202f]\d{3}")
 _TWO_DECIMALS = re.compile(r".*[.,]\d\d")
 
 
-class Value(NamedTuple):
+class MetricText(NamedTuple):
     position: str
     unit: str
     figures: Sequence[str]  # one, or in a summary the minimum, maximum and average
@@ -46,8 +46,8 @@ class Value(NamedTuple):
 
 
 @dataclass
-class Result:
-    """Each field is empty where the report leaves it out."""
+class KernelReport:
+    """One kernel's part of the report, still as text. A field is empty if the report leaves it out."""
 
     position: str
     name: str = ""
@@ -59,19 +59,19 @@ class Result:
     time: str = ""
     invocations: str = ""  # only a summary has them
     damage: str = ""  # why it cannot be used
-    metrics: dict[str, Value] = field(default_factory=dict)
+    metrics: dict[str, MetricText] = field(default_factory=dict)
 
     @property
-    def duration(self) -> Value | None:
+    def duration(self) -> MetricText | None:
         return next((self.metrics[name] for name in DURATIONS if name in self.metrics), None)
 
-    def take(self, metric: str, value: Value) -> bool:
-        """False for a second, different duration, which must be that of another launch."""
+    def take(self, metric: str, value: MetricText) -> bool:
+        """Store a metric. Returns False for a second, different duration, which belongs to another launch."""
         held = self.metrics.setdefault(metric, value)
         return metric not in DURATIONS or (held.unit, held.figures) == (value.unit, value.figures)
 
     def launch(self, numbers: Numbers, context: Context) -> Launch:
-        """Raises BadEntry."""
+        """Parse the report into a launch. Raises BadEntry."""
         if self.damage or not self.name:
             raise BadEntry(self.damage or "nothing names the kernel that this time belongs to")
         if (duration := self.duration) is None:
@@ -101,14 +101,14 @@ class Result:
         )
 
     def _first(self, *metrics: str) -> str:
-        """A summary has a text, such as the GPU's name, only in its last column."""
+        """The first non-empty cell of these metrics. A summary has text only in its last column."""
         figures = (
             figure for name in metrics if name in self.metrics for figure in self.metrics[name].figures
         )
         return next(filter(None, figures), "")
 
 
-def _number(duration: Value, figure: str, numbers: Numbers) -> float:
+def _number(duration: MetricText, figure: str, numbers: Numbers) -> float:
     if duration.is_grouped_ns(figure):
         return int(re.sub(r"\D", "", figure))
     number = numbers.parse(figure.removeprefix("(!)"))  # the mark of a metric that could not be collected
@@ -118,7 +118,7 @@ def _number(duration: Value, figure: str, numbers: Numbers) -> float:
 
 
 def _shape(text: str) -> str | None:
-    """`(128, 2, 1)`, or in an old report only their product."""
+    """Normalise a grid or block, which is `(128, 2, 1)`, or in an old report only the product."""
     if text.startswith("("):
         return shape(re.findall(r"\d+", text))
     return re.sub(r"[.,](0|00|000000)$|\D", "", text) or None

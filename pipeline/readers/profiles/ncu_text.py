@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pipeline.errors import InputError
 from pipeline.readers.parsing.console import numbered_lines
-from pipeline.readers.profiles.ncu_result import DURATIONS, GPU_NAME, METRICS, Result, Value
+from pipeline.readers.profiles.ncu_result import DURATIONS, GPU_NAME, METRICS, KernelReport, MetricText
 
 _SIZES = r"\(\d+, ?\d+, ?\d+\)"
 # What follows the kernel's name: for one launch, and with `--print-summary` in new and old versions.
@@ -39,8 +39,8 @@ def has_heading(text: str) -> bool:
     )
 
 
-def results(text: str) -> Iterator[Result]:
-    """A result is given at its heading, and filled by the lines below. Raises InputError if it is cut off."""
+def results(text: str) -> Iterator[KernelReport]:
+    """Yield a report at each heading, which later lines fill in. Raises InputError on truncated text."""
     lines = numbered_lines(text)
     result, process, device, gpu, previous = None, "", "", "", ""
     for number, line in lines:
@@ -66,27 +66,27 @@ def results(text: str) -> Iterator[Result]:
             if metric == GPU_NAME and device and not result:
                 gpu = value.figures[0]
             if not (result and result.take(metric, value)) and metric in DURATIONS:
-                result = Result(position, metrics={metric: value})  # its heading is lost
+                result = KernelReport(position, metrics={metric: value})  # its heading is lost
                 yield result
         previous = line
 
 
-def _heading(position: str, line: str) -> Result | None:
+def _heading(position: str, line: str) -> KernelReport | None:
     for pattern in _HEADINGS if _HEADING_WORD.search(line) else ():
         if found := pattern.search(line):
             stated = {name: text for name, text in found.groupdict().items() if text}
-            return Result(position, line[: found.start()].strip(), metrics={}, **stated)
+            return KernelReport(position, line[: found.start()].strip(), metrics={}, **stated)
     return None
 
 
-def _value(position: str, line: re.Match[str], result: Result | None) -> Value | None:
+def _value(position: str, line: re.Match[str], result: KernelReport | None) -> MetricText | None:
     metric, rest = line[1].lower(), line[2]
     if metric not in DURATIONS:
-        return Value(position, "", [rest])
+        return MetricText(position, "", [rest])
     if (found := _DURATION.fullmatch(rest)) is None:
         return None
     figures = [found["figures"]]
     if result and result.invocations:
         # Some locales group digits with a space.
         figures = words if len(words := figures[0].split()) == 3 else re.split(r"\s{2,}", figures[0])
-    return Value(position, found["unit"] or "", figures)
+    return MetricText(position, found["unit"] or "", figures)

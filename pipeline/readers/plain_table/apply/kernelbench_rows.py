@@ -8,8 +8,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.readers.file import InputFile
-from pipeline.readers.kernelbench.modules import module_flags
-from pipeline.readers.kernelbench.problems import problem
+from pipeline.readers.kernelbench.problems import module_flags, problem
 from pipeline.readers.parsing.numbers import is_missing
 from pipeline.records.context import level_name
 from pipeline.records.entries import IMPLEMENTATION, WORKLOAD, implementation_row, workload_row
