@@ -20,7 +20,7 @@ from pipeline.questions.comparison import (
     SET_A_TIME,
     SUSPECT,
     TOO_NOISY,
-    Comparison,
+    PairedRuns,
     Verdict,
     judged_statistic,
     sides_named,
@@ -100,7 +100,7 @@ def compare(
             raise UsageError(
                 f"--by {name}: no run of {b} has one. Name a column or a dimension, such as operation."
             )
-    return Compared(Comparison(*sides, rules, statistic, across_gpus=across_gpus), by)
+    return Compared(PairedRuns(*sides, rules, statistic, across_gpus=across_gpus), by)
 
 
 def headline(verdict: str | None, findings: Sequence[str]) -> str:
@@ -110,7 +110,7 @@ def headline(verdict: str | None, findings: Sequence[str]) -> str:
 class Compared(Answer):
     """What `compare` gives."""
 
-    def __init__(self, comparison: Comparison, by: Sequence[str] = ()) -> None:
+    def __init__(self, comparison: PairedRuns, by: Sequence[str] = ()) -> None:
         self._comparison, self._by = comparison, list(by)
         self._pairs, self._rules = comparison.pairs, comparison.rules
 

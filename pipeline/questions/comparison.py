@@ -72,7 +72,7 @@ def sides_named(
     return Side.of(source, first, old, together), Side.of(source, second, new, together)
 
 
-class Comparison:
+class PairedRuns:
     """`pairs` has a row for each pair, with its verdict and its headline figure, and `figures` one for each
     figure.
     """

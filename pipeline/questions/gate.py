@@ -12,7 +12,7 @@ import polars as pl
 from pipeline.catalogue import gpus
 from pipeline.ingestion.checkout_results import CHECKOUT_LABEL, Recorded
 from pipeline.questions.compare import Compared, headline
-from pipeline.questions.comparison import CANNOT_JUDGE, FAIL, PASS, Comparison, judged_statistic
+from pipeline.questions.comparison import CANNOT_JUDGE, FAIL, PASS, PairedRuns, judged_statistic
 from pipeline.questions.gate_rules import GateRules, name_matches, names_in
 from pipeline.questions.names import names_of, near_names
 from pipeline.questions.run_sources import RunSource
@@ -52,7 +52,7 @@ class Gated(Answer):
         if old is None:
             self._with_no_base(new, is_hidden=bool(held) and place.is_shallow)
             return
-        comparison = Comparison(old, new, rules, statistic)
+        comparison = PairedRuns(old, new, rules, statistic)
         self.compared = Compared(comparison)
         self._faults += comparison.faults
         self._uncertainties += comparison.uncertainties
@@ -213,7 +213,7 @@ def _reference(
     return replace(side, current=newest.select("row", other_version=False, left_over=False))
 
 
-def _standing_steps(comparison: Comparison) -> Iterator[str]:
+def _standing_steps(comparison: PairedRuns) -> Iterator[str]:
     """Steps on the main branch that are not this commit's fault, and that it does not undo."""
     margin = 1 + pl.max_horizontal("limit", "noise_percent") / 100
     now = col("costs").list.last() / col("ratio")
@@ -250,7 +250,7 @@ def _standing_steps(comparison: Comparison) -> Iterator[str]:
         yield f"Standing from earlier commits: {some([text for _, text in sorted(found, reverse=True)])}."
 
 
-def _moved_controls(comparison: Comparison) -> Iterator[str]:
+def _moved_controls(comparison: PairedRuns) -> Iterator[str]:
     controls = comparison.pairs.filter("is_control").drop_nulls("worse_percent")
     moved = controls.filter(
         col("worse_percent").abs() > pl.max_horizontal("noise_percent", comparison.rules.percent), ~col("tie")
@@ -263,7 +263,7 @@ def _moved_controls(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _toml_lines(comparison: Comparison, base: str) -> Iterator[str]:
+def _toml_lines(comparison: PairedRuns, base: str) -> Iterator[str]:
     """The lines of `[gate]` that would let it pass."""
 
     def quoted(name: str) -> str:
