@@ -28,7 +28,7 @@ def recognise(file: InputFile) -> bool:
 
 
 def prepare(file: InputFile, around: Surroundings) -> InputFile:
-    selected = selecting.select(file)
+    selected = selecting.select(file, around.folders)
     file = file.having(facts={MAPPING: msgspec.to_builtins(selected)})
     if not any(each.fields.problem_id for each in (selected, *selected.more)):
         return file

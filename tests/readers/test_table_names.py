@@ -6,7 +6,7 @@ from tests.support.own_results import column
 from tests.support.tables import asked, ingest, runs
 
 
-def kernels(*names, more=""):
+def kernels(*names, more=",gflops"):
     rows = "".join(f"{name},8,{number}{',2' * bool(more)}\n" for number, name in enumerate(names, 1))
     return f"kernel,n,mean_ms{more}\n{rows}"
 
@@ -15,11 +15,13 @@ def kernels(*names, more=""):
     ("name", "text", "problems"),
     [
         ("a.csv", kernels("blend", "mix"), ["blend", "mix"]),
+        ("a.csv", kernels("blur_x", "blur_y", more=""), ["blur_x", "blur_y"]),
         ("attention.csv", kernels("softmax", "matmul"), ["softmax", "matmul"]),
         ("softmax.csv", kernels("two_pass", "mine"), ["softmax"] * 2),
         ("reduction_2026-03-05.csv", kernels("reduce0_plain", "reduce3_first_add"), ["reduction"] * 2),
         ("a.csv", kernels("01_sgemm_naive", "sgemm_tiled_32", "cuBLAS"), ["sgemm"] * 3),
         ("fp8_gemm_bench.csv", "n,mean_ms\n8,1\n", ["fp8_gemm"]),
+        ("02_softmax/results/README.csv", "n,mean_ms\n8,1\n", ["softmax"]),
         ("a.csv", "kind,impl,n,mean_ms\ngemm,mine,8,1\n", ["gemm"]),
     ],
 )
@@ -33,7 +35,10 @@ def test_a_problem_is_taken_from_known_names(ledger, name, text, problems):
     [
         ("a.csv", kernels("gemm_mine", "gemm_yours")),
         ("a.csv", kernels("kernel1", "kernel2")),
-        ("a.csv", kernels("mine", "yours", more=",speedup")),
+        ("a.csv", kernels("0", "10")),
+        ("a.csv", kernels("2 sums", "3 sums")),
+        ("gemm/monday.csv", "n,mean_ms\n8,1\n"),
+        ("a.csv", kernels("mine", "yours", more=",gflops_speedup")),
         ("gemm.csv", kernels("naive_fwd", "naive_bwd")),
         ("gemm.csv", kernels("gemm_naive", "softmax_naive")),
         ("gemm_4096.csv", "impl,batch,mean_ms\nmine,8,1\n"),
@@ -58,6 +63,16 @@ def test_keys_that_the_vocabulary_knows_need_no_answer(ledger):
     ingest(ledger, {shape: {"fp16": times, "fp32": times} for shape in ("8x8", "16x16")}, "r/gemm.json")
     found = runs(ledger, "parameters", "precision", "implementation", "latency_ns")
     assert (len(found), found[-1]) == (8, ('{"shape":"16x16"}', "fp32", "cublas", 1500))
+
+
+def test_a_name_with_two_meanings_is_settled_by_cells_that_the_vocabulary_knows(ledger):
+    ingest(ledger, "op,stage,mode,type,cuda,mean_ms\nadd,naive,fwd,half,12.0,1\nadd,tiled,bwd,half,12.0,2\n")
+    assert runs(ledger, "implementation", "parameters", "precision")[1] == ("tiled", '{"pass":"bwd"}', "fp16")
+
+
+def test_cells_with_a_unit_of_time_are_no_version(ledger):
+    ingest(ledger, "op,CUDA Runtime,Triton Runtime\nadd,0.5 ms,0.25 ms\n")
+    assert runs(ledger) == [("add", "cuda", 500_000), ("add", "triton", 250_000)]
 
 
 def test_a_size_above_the_rows_does_not_double_their_own(ledger):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.parsing.numbers import is_missing
 from pipeline.readers.plain_table.cells import FAILURE, FALSE, TRUE, is_label
 from pipeline.readers.plain_table.load.grid import Grid, flat_name
@@ -32,6 +33,7 @@ _OF_LAST_STEPS = (
     "detail",
     "label",
     "date",
+    "count",
     "level",
     "problem_id",
 )
@@ -44,6 +46,7 @@ _NUMBER = re.compile(
 _SHAPE = re.compile(r"[(\[]+\d[][(), \d]*|\d+( ?[x×*] ?\d+)+|\d+ ?[kmg]|2\^\d+", re.IGNORECASE)
 _TIME_WITH_UNIT = re.compile(r"\d+[.,]\d+( ?± ?[\d.,]+)? ?[nuµμm]?s( ?±.*)?")
 _USUAL_TIME = re.compile(r"((triton|torch|fwd|bwd|h2d|cpu|total|compile)(_|$))*")
+_VERSION = re.compile(r"\d\d?\.\d\d?(\.\d+\S*)?")
 _MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d")
 _STAMP = re.compile(r"20\d{6}[T_-]\d{6}")  # often the id of a whole job
 
@@ -160,7 +163,7 @@ def fields_of_table(grid: Grid, answers: Answers) -> Fields:
     for each in fields:
         each.role = _role(each)
         if each.role == BARE:
-            each.time = vocabulary.time_name(flat_name(each.name))
+            each.time = vocabulary.time_name(flat_name(each.name)) or TimeName(BARE, None, each.key)
         elif each.role is None and not each.is_shared:
             _take_by_cells(each)
     _take_companions(fields)
@@ -194,17 +197,20 @@ def _role(field: TableField) -> str | None:
     is_of_the_machine = not WORDS["json.machine"].isdisjoint(step.lower() for step in steps[:-1])
     if len(steps) > 1 and role in (None, "parameter"):
         tails = (vocabulary.role_of("_".join(steps[-length:])) for length in (2, 1))
-        is_of_the_work = WORDS["json.of_the_work"].issuperset(map(str.lower, steps[:-1]))
+        is_of_the_work = WORDS["json.of_the_work"].issuperset(column_key("_".join(steps[:-1])).split("_"))
         role = next(
             (each for each in tails if each in _OF_LAST_STEPS and (is_of_the_work or each != "parameter")),
             role,
         )
+        role = None if role == "count" and not field.is_shared else role  # it may count something else
         if (
             role is None
             and not field.is_outer
             and vocabulary.role_of(steps[-1]) in ("problem", "implementation")
         ):
             role = "ambiguous"  # its object may be of something else than the run
+    if field.key in WORDS["tables.software"] and _holds_a_version(field):
+        role = "setting"
     if field.is_outer and not field.grid.nested:  # from a title, which may be that of the first rows only
         return (
             IGNORE
@@ -222,11 +228,17 @@ def _role(field: TableField) -> str | None:
     return _as_its_cells_allow(field, role)
 
 
+def _holds_a_version(field: TableField) -> bool:
+    """In a table of one row, `triton` with 3.1 may be a time."""
+    is_repeated = len(field.cells) == 1 and (field.is_outer or field.grid.size > 1)
+    return is_repeated and _VERSION.fullmatch(field.cells[0]) is not None
+
+
 def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
     """Takes back a role that the cells belie: `pass` may hold `fwd`, and `precision` a share such as 0.98."""
     words = [
         word
-        for word in vocabulary.words_of(field.key)
+        for word in vocabulary.words_of(flat_name(field.name))
         if not (vocabulary.is_implementation(word) or word in ("gpu", "kernel"))
     ]
     words = words[-1:] if words[:1] == ["correctness"] and words[-1] in ("pass", "passed", "ok") else words
@@ -243,6 +255,8 @@ def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
         return "ambiguous"
     if role == BARE and not vocabulary.unit_in_name(field.name) and all(map(is_label, first)):
         return None  # such as `timing`, with the name of a clock
+    if role == "setting" and any(map(_TIME_WITH_UNIT.fullmatch, first)):
+        return BARE  # `CUDA Runtime` is no version then
     if role == "row_number":
         is_index = field.name != UNNAMED or (field.is_whole and field.cells[0] in ("0", "1"))
         return IGNORE if field.is_whole and is_index else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 from pipeline.readers.plain_table.load.grid import FILE_FIELD
@@ -26,7 +27,7 @@ def naming_keys(fields: Fields, timings: Sequence[TimeFields], found: LookedUp) 
     elif kernel and (fields.are_usual or _names_problems(kernel, fields, timings)):
         problem = [kernel.name]
         implementation.remove(kernel.name)
-    elif named := _problem_by_name(kernel, fields, found.grid.stem):
+    elif named := _problem_by_name(kernel, fields, found):
         problem = [{"text": named}]
     elif not fields.are_usual:
         why = f'"{kernel.name}" may hold implementations, so ' if kernel else ""
@@ -98,19 +99,25 @@ def _names_problems(kernel: TableField, fields: Fields, timings: Sequence[TimeFi
     if fields.having("implementation"):
         return True
     operations = [own for name in names if (own := vocabulary.operations_in(name))]
-    if operations:  # `gemm_a` beside `gemm_b` may be two ways to do one thing
-        return len(set(operations)) == len(operations)
-    has_speedup = len(names) > 1 and any("speedup" in each.key for each in fields)
-    return not (has_speedup or vocabulary.problem_of_file(kernel.grid.stem))
+    if vocabulary.problem_of_file(kernel.grid.stem) and len(set(operations)) < 2:
+        return False
+    if all(each.is_usual or each.role == "parameter" for each in fields):
+        return True  # a table that follows the manual
+    # `blend_a` beside `blend_b`, or `k1` beside `k2`, may be two ways to do one thing.
+    stems = [{re.sub(r"\d+", "#", word) for word in vocabulary.words_of(name)} for name in names]
+    if any(not one.isdisjoint(other) for kind in (stems, operations) for one, other in combinations(kind, 2)):
+        return False
+    return bool(operations) or len(names) < 2 or all("speedup" not in each.key for each in fields)
 
 
-def _problem_by_name(kernel: TableField | None, fields: Fields, stem: str) -> str | None:
-    """The problem that the file is named after, or that all its kernels are, as `gemm_naive` is."""
+def _problem_by_name(kernel: TableField | None, fields: Fields, found: LookedUp) -> str | None:
+    """The problem that the file or its folder is named after, or that all its kernels are: `gemm_naive`."""
     if fields.are_usual or _unknown_text_has_an_operation(fields):
         return None
     names = kernel.first_cells if kernel else []
     operations = frozenset[str]().union(*map(vocabulary.operations_in, names))
-    if (of_file := vocabulary.problem_of_file(stem)) and operations <= vocabulary.operations_in(of_file):
+    of_file = vocabulary.problem_of_path(found.grid.stem, found.folders)
+    if of_file and operations <= vocabulary.operations_in(of_file):
         # `gemm_fwd` and `gemm_bwd` are two problems, whatever their file is called.
         return of_file if len(set(map(vocabulary.passes_in, names))) < 2 else None
     problems = {vocabulary.without_implementation(name) for name in names} - {""}

@@ -67,6 +67,7 @@ class LookedUp:
     mappings: list[dict[str, Any]] = field(default_factory=list)  # as in TOML. One for each problem
     questions: list[OpenQuestion] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    folders: Sequence[str] = ()  # the names of those above its file, nearest first
     merges_repeats: bool = True
     answers: Answers = field(default_factory=Answers)
 

@@ -23,6 +23,7 @@ from pipeline.readers.plain_table.look_up.mapping_keys import mappings_of
 from pipeline.readers.plain_table.look_up.naming import ask_about_sizes_in_names, doubt_the_kernel
 from pipeline.readers.plain_table.look_up.questions import MAY_BE_TIMES, LookedUp, OpenQuestion, shift_doubt
 from pipeline.readers.plain_table.look_up.timings import TimeFields, take_counts, timings_of
+from pipeline.readers.plain_table.look_up.vocabulary import WORDS
 from pipeline.readers.plain_table.mapping import BARE
 from pipeline.readers.rightnow import STANDALONE_KEYS
 from pipeline.records.context import RECORDED, Context
@@ -46,6 +47,13 @@ def look_up(found: LookedUp, unit: str | None, context: Context, *, is_one_of_se
         fields.are_usual = True
     timings = _Roles(fields, found, context, is_one_of_several).settle()
     found.mappings += mappings_of(fields, timings, found, unit, context.unit)
+
+
+def _are_implementations(cells: list[str]) -> bool:
+    """Whether all are well known. `v1` and `v2` alone may be versions of anything."""
+    keys = list(map(column_key, cells))
+    is_named = any(re.search("[a-z]{2}", key) for key in keys)
+    return len(keys) > 1 and is_named and all(map(vocabulary.is_implementation, keys))
 
 
 class _Roles:
@@ -91,7 +99,9 @@ class _Roles:
                 each.role = "precision"
             elif is_key and all(re.fullmatch(r"\d+(x\d+)+", cell) for cell in each.cells):
                 each.role, each.called = "parameter", "shape"
-            elif is_key and all(vocabulary.is_implementation(column_key(cell)) for cell in each.cells):
+            elif not each.is_shared and WORDS["tables.passes"].issuperset(map(str.lower, each.cells)):
+                each.role, each.called = "parameter", "pass"
+            elif _are_implementations(each.cells) and (is_key or not fields.having("implementation")):
                 each.role = "implementation"
 
     def _ask(self, field: TableField, doubt: str = "") -> None:
@@ -122,7 +132,10 @@ class _Roles:
             self._found.questions.append(OpenQuestion("level", doubt, reason="level_missing"))
         else:
             for each in self._fields.having(*OF_KERNELBENCH):
-                each.role = "sample" if each.role == "sample_id" else None
+                if each.role == "problem_id" and each.is_whole:
+                    self._ask(each, "if it is KernelBench's number: problem_id, with --set level=N")
+                else:
+                    each.role = "sample" if each.role == "sample_id" else None
 
     def _settle_second_fields(self) -> None:
         """Of two fields with one role, the row's own keeps it, or else the vocabulary's earlier name."""
@@ -144,7 +157,10 @@ class _Roles:
             each.role = "date" if each.key == BARE else IGNORE
         own = {each.key for each in self._fields.having("parameter") if not each.is_outer}
         for each in self._fields.having("parameter"):
-            if each.is_shared and not each.is_answered and each.key in own:
+            # The rows' own `size` says more than a `size` above them, or a list `sizes` of all its values.
+            last = each.grid.key(each.name.rpartition(".")[2])
+            is_doubled = last in own or (each.holds_lists and last.removesuffix("s") in own)
+            if each.is_shared and not each.is_answered and is_doubled:
                 each.role = IGNORE
         for each in self._fields.having("verdict", "error"):
             if each.is_shared and not each.is_answered:  # it may sum up the rows

@@ -73,10 +73,10 @@ def _numbers_and_heading(found: LookedUp) -> str:
     return f"{numbers} ({heading:.40})" if heading else numbers
 
 
-def select(file: InputFile) -> Selected:
+def select(file: InputFile, folders: Sequence[str] = ()) -> Selected:
     """Raises InputError for a mapping that does not fit, and Unanswered for open questions."""
     if given := given_mappings(file):
-        first, *more = _of_given(file, given)
+        first, *more = _of_given(file, given, folders)
     elif shipped := shipped_for(file):
         found = LookedUp(grid := grid_for(file, shipped.mapping))
         found.answers = _answers(file, grid)
@@ -87,7 +87,7 @@ def select(file: InputFile) -> Selected:
             raise Unanswered([found])
         return _selected(file, shipped.name, mapping, found)
     else:
-        first, *more = _looked_up(file, None)
+        first, *more = _looked_up(file, None, folders)
     return replace(first, more=[*first.more, *more])
 
 
@@ -222,14 +222,14 @@ def _inherited(file: InputFile, grid: Grid) -> Selected | None:
     return None
 
 
-def _looked_up(file: InputFile, located: FileMapping | None) -> list[Selected]:
+def _looked_up(file: InputFile, located: FileMapping | None, folders: Sequence[str]) -> list[Selected]:
     tables = locating.locate_rows(file, located, _answers(file, None, located))
     is_one_of_several = len(tables) > 1 or isinstance(tables[0].locating.get("table"), list)
     selected = []
     for found in tables:
         if not located and (inherited := _inherited(file, found.grid)):
             return [inherited]
-        found.answers = _answers(file, found.grid, located)
+        found.answers, found.folders = _answers(file, found.grid, located), folders
         if all(each.key not in ("header", "pattern") for each in found.questions):  # roles go by names
             look_up(
                 found, located.unit if located else None, file.context, is_one_of_several=is_one_of_several
@@ -265,7 +265,7 @@ def _selected(file: InputFile, source: str, mapping: FileMapping, found: LookedU
     return Selected(source, mapping, grid.header_line, warnings, [], facts, header_of(grid), found.answers)
 
 
-def _of_given(file: InputFile, mappings: list[FileMapping]) -> list[Selected]:
+def _of_given(file: InputFile, mappings: list[FileMapping], folders: Sequence[str]) -> list[Selected]:
     """In a document, a mapping with no `table` takes those that it fits and that no other has taken."""
     selected: list[Selected] = []
     taken = {number for mapping in mappings for number in mapping.table_numbers()}
@@ -274,7 +274,7 @@ def _of_given(file: InputFile, mappings: list[FileMapping]) -> list[Selected]:
         with _naming_the_mapping(number if len(mappings) > 1 else None):
             tables = tables_of(file, mapping)
             if not mapping.timing:
-                selected += _looked_up(file, mapping)
+                selected += _looked_up(file, mapping, folders)
             elif tables and mapping.table:
                 for alike in by_header(numbered_tables(tables, mapping)):
                     selected += _fitted(file, replace(mapping, table=numbers_of(alike)))

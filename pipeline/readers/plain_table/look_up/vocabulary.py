@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import translate
 from functools import lru_cache
 from importlib.resources import files
@@ -45,10 +45,12 @@ _OPERATIONS = {name: first for first, names in DATA["operations"].items() for na
 _ANY_OPERATION = "|".join(sorted(_OPERATIONS, key=len, reverse=True))
 _OPERATION = re.compile(rf"_({_ANY_OPERATION})\d*(?=_)")
 _WHOLE_OPERATION = re.compile(rf"_({_ANY_OPERATION})(?=_)")
-_NUMBERED = re.compile(r"(v|k|kernel|ver|version|opt|step)\d\d?")
+_NUMBERED = re.compile(r"v\d\d?")
 _IMPLEMENTATION = re.compile(
     f"_({'|'.join(sorted(WORDS['times.implementations'], key=len, reverse=True))}|v\\d\\d?)(?=_)"
 )
+_PHRASES = {"_per_batch": "", "_per_launch": "", "host_to_device": "h2d", "device_to_host": "d2h"}
+_PHRASE = re.compile("|".join(_PHRASES))
 _DATE = re.compile(r"(^|_)20\d\d_?\d\d_?\d\d([_t]\d\d_?\d\d(_?\d\d)?z?)?(_|$)")
 _OTHER_STATISTIC = re.compile(r"[pq](\d\d?|99\d|100)|ci\d*|iqr|mad|sem|stderr|var|variance")
 _RATE = re.compile(
@@ -96,7 +98,7 @@ def precedence(name: str) -> int:
 @lru_cache(maxsize=4096)
 def time_name(name: str) -> TimeName | None:
     """None unless it has a unit of time, a word for time, or a statistic alone."""
-    words = re.sub("_per_(batch|launch)", "", "_".join(words_of(name))).split("_")
+    words = _PHRASE.sub(lambda match: _PHRASES[match[0]], "_".join(words_of(name))).split("_")
     units = [unit for word in words if (unit := Unit.parse(word))]
     statistics = [STATISTICS.get(w, w) for w in words if w in STATISTICS or _OTHER_STATISTIC.fullmatch(w)]
     timed = not WORDS["times.time"].isdisjoint(words)
@@ -170,6 +172,14 @@ def problem_of_file(stem: str) -> str | None:
     """`softmax_results_2026-03-05` names softmax, while `softmax_v2` and `run3` name none."""
     words = _DATE.sub("_", column_key(stem)).split("_")
     return problem_named_by("_".join(word for word in words if word not in WORDS["tables.file_words"]))
+
+
+def problem_of_path(stem: str, folders: Sequence[str]) -> str | None:
+    """Of the nearest name that says anything: `02_softmax/results/README.md` names softmax."""
+    for name in (stem, *(re.sub(r"^\d\d?[_-]", "", folder) for folder in folders)):
+        if not WORDS["tables.file_words"].issuperset(column_key(name).split("_")):
+            return problem_of_file(name)
+    return None
 
 
 def may_name_a_problem(key: str) -> bool:
