@@ -75,6 +75,22 @@ def test_cells_with_a_unit_of_time_are_no_version(ledger):
     assert runs(ledger) == [("add", "cuda", 500_000), ("add", "triton", 250_000)]
 
 
+def test_an_answer_adds_to_the_column_that_already_names_the_implementation(ledger):
+    text = "op,impl,tile,mean_ms\nadd,mine,8,1\nadd,mine,16,2\n"
+    ingest(ledger, text, columns={"tile": "implementation"})
+    assert column(ledger, "implementation") == ["mine tile 8", "mine tile 16"]
+
+
+def test_a_column_that_repeats_another_is_not_asked_about(ledger):
+    ingest(ledger, "op,benchmark,n,mean_ms\nadd,add,8,1\n")
+    assert runs(ledger) == [("add", "add", 1e6)]
+
+
+def test_a_count_or_a_rate_with_a_statistic_in_its_name_is_no_time(ledger):
+    ingest(ledger, "op,mean,max_iter,items_per_second_p50\nadd,1,500,2.5\n", unit="ms")
+    assert runs(ledger, "parameters", "latency_ns", "max_ns") == [('{"max_iter":500}', 1e6, None)]
+
+
 def test_a_size_above_the_rows_does_not_double_their_own(ledger):
     ingest(ledger, {"batch": 8, "rows": [{"op": "add", "batch": 8, "ms_per_batch": 1}]}, "r/a.json")
     assert column(ledger, "parameters") == ['{"batch":8}']

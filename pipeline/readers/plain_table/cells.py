@@ -106,7 +106,7 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
     word = verdict_word(cell)
     if not word:
         return None
-    if word in STATUSES:
+    if word in STATUSES or word == UNCHECKED:
         return word
     if (truth := truth_in(field, word)) is not None:
         return Status.PASSED if truth != field.names_failures else field.of_a_truth or field.failure

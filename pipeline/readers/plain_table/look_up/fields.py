@@ -255,7 +255,7 @@ def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
         return "ambiguous"
     if role == BARE and not vocabulary.unit_in_name(field.name) and all(map(is_label, first)):
         return None  # such as `timing`, with the name of a clock
-    if role == "setting" and any(map(_TIME_WITH_UNIT.fullmatch, first)):
+    if role in ("setting", "ambiguous") and any(map(_TIME_WITH_UNIT.fullmatch, first)):
         return BARE  # `CUDA Runtime` is no version then
     if role == "row_number":
         is_index = field.name != UNNAMED or (field.is_whole and field.cells[0] in ("0", "1"))

@@ -147,11 +147,14 @@ class _Roles:
             return not field.is_answered, is_index, field.is_outer, vocabulary.precedence(field.key)
 
         for role, second in _SECOND.items():
-            for each in sorted(self._fields.having(role), key=order)[1:]:
-                if not each.is_answered or role not in NAMING:
-                    each.role = (
-                        "parameter" if self._fields.are_usual else "setting" if each.is_shared else second
-                    )
+            ordered = sorted(self._fields.having(role), key=order)
+            for each in (each for each in ordered[1:] if not (each.is_answered and role in NAMING)):
+                if self._fields.are_usual:
+                    each.role = "parameter"
+                elif each.is_shared or self._repeats(each, ordered[0]):
+                    each.role = "setting"
+                elif not (ordered[0].is_answered and role == "implementation"):  # else they name it together
+                    each.role = second
         dates = sorted(self._fields.having("date"), key=order)
         for each in dates[1:]:
             each.role = "date" if each.key == BARE else IGNORE
@@ -217,6 +220,9 @@ class _Roles:
             is_read = not each.is_shared or vocabulary.role_of(each.key) == "setting"
             kept = "metric" if each.role is None and each.is_numeric else "detail"
             each.role = kept if is_read and each.name[0] != "@" else IGNORE
+
+    def _repeats(self, field: TableField, other: TableField) -> bool:
+        return bool(self._grid.column(field.name).equals(self._grid.column(other.name)))
 
     def _recurs(self, figure: TableField) -> bool:
         """Whether it has a few values that each occur in several rows, as a swept setting has."""

@@ -137,14 +137,21 @@ def _is_a_run(timing: TimeFields, subjects: Collection[str], fields: Fields, fou
     whose = "_".join(word for word in words if word not in WORDS["times.parts"])
     # `cpu_ms` may be the host's share of the work. Only a speed-up shows that it is another implementation.
     if words == ["cpu"] and not fields.are_usual:
-        if any("speedup" in each.key for each in fields) and not fields.having("implementation"):
+        if any("speedup" in each.key for each in fields) and all(
+            each.is_answered for each in fields.having("implementation")
+        ):
             timing.lead.answer("implementation")
             return True
     elif not whose or WORDS["times.totals"].issuperset(words):
         # Beside the row's own time, a part is a figure of that run.
         return not timing.subject or "" not in subjects
     # If PyTorch has rows of its own, `eager_ms` may be a way to launch each row's kernel.
-    of_rows = {token(cell) for each in fields.having("implementation") for cell in each.first_cells}
+    of_rows = {
+        token(cell)
+        for each in fields.having("implementation")
+        if not each.is_answered
+        for cell in each.first_cells
+    }
     if vocabulary.is_implementation(whose) and (whose in _REFERENCES or BASELINES.isdisjoint(of_rows)):
         return True
     may_be_torch_compile = whose == "compile" and any("eager" in each for each in subjects)

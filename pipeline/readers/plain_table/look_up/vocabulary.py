@@ -54,7 +54,7 @@ _PHRASE = re.compile("|".join(_PHRASES))
 _DATE = re.compile(r"(^|_)20\d\d_?\d\d_?\d\d([_t]\d\d_?\d\d(_?\d\d)?z?)?(_|$)")
 _OTHER_STATISTIC = re.compile(r"[pq](\d\d?|99\d|100)|ci\d*|iqr|mad|sem|stderr|var|variance")
 _RATE = re.compile(
-    r"(/|\bper[ _]|_per_)\s*(s|sec|second|ms|us|ns)\b|\b[kmgt]i?b_s\b|%|(\b|_)(pct|percent)(\b|_)"
+    r"(/|\bper[ _]|_per_)\s*(s|sec|second|ms|us|ns)(?![a-z])|\b[kmgt]i?b_s\b|%|(\b|_)(pct|percent)(\b|_)"
 )
 _OTHER_METRIC = re.compile(r"(^|_)([kmgt]i?b_s|(max|mean)_(abs|rel))(_|$)")
 _CAMEL = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
@@ -113,7 +113,10 @@ def time_name(name: str) -> TimeName | None:
     # `S` is a sequence length and `tok_s` a rate, while `max_len` and `time_steps` are no times at all.
     if "s" in words and not (timed or (statistics and not subject)):
         return None
-    is_named = (timed or statistics) and not subject
+    is_a_count = (
+        not timed and not WORDS["times.counted"].isdisjoint(words) and "per" not in words
+    )  # `max_iter`
+    is_named = (timed or statistics) and not subject and not is_a_count
     if not (units or is_named or (timed and statistics) or words[-1] in WORDS["times.time"]):
         return None
     statistic = "std" if "std" in statistics else "_".join(dict.fromkeys(statistics)) or BARE
