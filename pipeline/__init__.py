@@ -5,7 +5,7 @@ from typing import Any
 
 __version__ = "0.2.0"
 
-# Each is the method of `Ledger` that has its name, with `store=` and, if it only reads, `snapshot=`.
+# Each calls the `Ledger` method of the same name. It also takes `store=`, and `snapshot=` if it only reads.
 _FUNCTIONS = (
     "ingest",
     "gate",

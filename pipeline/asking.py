@@ -1,7 +1,7 @@
-"""The questions. The commands, the live pages' forms and the functions of `pipeline` derive from these
-signatures.
+"""The questions, as methods that `Ledger` inherits.
 
-Each imports its answer when it is asked, so that `--help` needs none of them.
+The commands, the live pages' forms and the functions of `pipeline` are generated from these signatures. Each
+method imports its answer's module only when it is called, so that `--help` starts quickly.
 """
 
 import os
@@ -39,9 +39,9 @@ StrPath = str | PathLike[str]
 Where = Annotated[Mapping[str, object] | None, "Only runs with this size, label or column."]
 Mode = Annotated[str | None, "Which baseline, such as torch-compile-inductor. By default, torch."]
 Statistic = Annotated[
-    Literal["mean", "median", "min"] | None, "The time to go by. A gate takes medians where it can."
+    Literal["mean", "median", "min"] | None, "Which time to compare. A gate uses medians if it can."
 ]
-Percent = Annotated[float | None, "Fail on a loss of over this many percent."]
+Percent = Annotated[float | None, "Fail on a slowdown of over this many percent."]
 FailOnMissing = Annotated[bool, "Fail on what is missing, suspect, broken or not judged, with no threshold."]
 AllowMissing = Annotated[bool, "Let a gate pass with runs that are missing, suspect or not judged."]
 Thresholds = Annotated[
@@ -52,6 +52,7 @@ Thresholds = Annotated[
 
 class Questions:
     def _ask(self, question: Callable[["RunSource"], Asked]) -> Asked:
+        """Calls `question` with the runs to read from."""
         raise NotImplementedError
 
     def _record(
@@ -62,6 +63,7 @@ class Questions:
         settings: Mapping[str, object],
         mapping: StrPath | None,
     ) -> "Recorded":
+        """Ingests a checkout's results for `gate`."""
         raise NotImplementedError
 
     @checked
@@ -76,7 +78,7 @@ class Questions:
         where: Annotated[Mapping[str, object] | None, "A size or setting, such as m=4096."] = None,
         along: Annotated[str | None, "Give time and rate against this dimension."] = None,
         implementation: Annotated[str | Iterable[str] | None, "Only this implementation."] = None,
-        of: Annotated[str | None, "Place each run of this collection among the public times."] = None,
+        of: Annotated[str | None, "Rank each run of this collection among the public times."] = None,
     ) -> "Best | Placed":
         """List the quickest implementations of an operation, over every source.
 
@@ -112,7 +114,7 @@ class Questions:
         b: Annotated[str, "What is judged. A speed-up above 1 means that it is faster."],
         *,
         by: Annotated[
-            str | Iterable[str] | None, "Sum up each value of this column, such as operation."
+            str | Iterable[str] | None, "Summarise by each value of this column, such as operation."
         ] = None,
         across_gpus: Annotated[bool, "Compare runs from different GPUs."] = False,
         statistic: Statistic = None,
@@ -141,7 +143,7 @@ class Questions:
         results: Annotated[StrPath | Iterable[StrPath], "The folder or files that the benchmarks wrote."],
         *,
         base: Annotated[
-            str | None, "The commit to hold them to. By default, the one that this builds on."
+            str | None, "The commit to compare with. By default, the one that this builds on."
         ] = None,
         git: Annotated[StrPath, "The checkout that was measured."] = ".",
         settings: Annotated[
@@ -244,8 +246,8 @@ class Questions:
         rank: Annotated[
             Literal["correct", "fast"], "Order by correctness, or by the strict fast_p."
         ] = "correct",
-        p: Annotated[float, "The speed-up of the table's fast_p."] = 1.0,
-        seed: Annotated[int, "Of the bootstrap."] = 0,
+        p: Annotated[float, "The p of fast_p: the speed-up to beat."] = 1.0,
+        seed: Annotated[int, "The bootstrap's random seed."] = 0,
     ) -> "Leaderboard":
         """Rank models on each KernelBench level, over one set of problems."""
         from pipeline.questions.scoring.leaderboard import Leaderboard
@@ -281,7 +283,7 @@ class Questions:
         gpu: Annotated[str | None, "A GPU's name, or a word of it such as H100."] = None,
         flag: Annotated[str | None, "Only runs with this flag, or those that are suspect or failed."] = None,
         where: Where = None,
-        limit: Annotated[int, "The most that are listed."] = 100,
+        limit: Annotated[int, "List at most this many runs."] = 100,
     ) -> "Runs":
         """List runs, with their times and flags."""
         from pipeline.questions.overview.listing import Runs
@@ -311,7 +313,7 @@ QUESTIONS = {name: method for name, method in vars(Questions).items() if not nam
 
 
 def as_list(names: StrPath | Iterable[StrPath] | None) -> list[str]:
-    """One name stands for a list of one."""
+    """Turns one name or path, several, or None into a list of strings."""
     return (
         [os.fspath(names)] if isinstance(names, str | PathLike) else [os.fspath(name) for name in names or ()]
     )

@@ -1,4 +1,4 @@
-"""The errors that a user can mend. The command line prints them as one line, with no traceback."""
+"""The errors that a user can fix. The command line prints each as one line, with no traceback."""
 
 MAX_FILE_BYTES = 256 * 2**20
 OUT_OF_MEMORY = "the process that was storing it died, or ran out of memory. Split it, or allow more memory."
@@ -12,7 +12,7 @@ class UsageError(LedgerError):
     """An argument or a setting is wrong."""
 
 
-# The last line of the one kind of error that has several: a table's open questions.
+# Ends the error that lists a table's open questions, which is the only error of several lines.
 TO_KEEP_ANSWERS = (
     "In Python the answers are columns= and settings=. To keep them in a file, run kledger inspect."
 )

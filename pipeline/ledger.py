@@ -1,4 +1,4 @@
-"""`Ledger`: all that can be done to a store. The command line, Dagster and the Python API call it."""
+"""`Ledger`: every operation on a store. The command line, Dagster and the Python API all call it."""
 
 from __future__ import annotations
 
@@ -48,8 +48,9 @@ _PARALLEL_FROM_SEGMENTS = 32  # with fewer, starting worker processes costs more
 class Ledger(Questions):
     """The store at `store`, else at KLEDGER_STORE, else at data/store.
 
-    `workers` are local processes; None takes every core for large work. `cluster` is a Dask scheduler.
-    A damaged store answers no question, unless `on_gaps` is there to be told what it may lack.
+    `workers` is the number of local processes; None uses every core for large work. `cluster` is the address
+    of a Dask scheduler. Asking a damaged store raises LedgerError, unless `on_gaps` is given: that is then
+    called with the damage, and the question is answered from what is left.
     """
 
     store: Location = None
@@ -93,7 +94,7 @@ class Ledger(Questions):
         return summary
 
     def _found(self, paths: StrPath | Iterable[StrPath]) -> tuple[list[FoundFile], list[Outcome]]:
-        """The files, and an error for each path that does not exist."""
+        """Returns the files at these paths, and an error for each path that does not exist."""
         from pipeline.ingestion.history import origin_of
         from pipeline.ingestion.local import files_at
 
@@ -200,7 +201,7 @@ class Ledger(Questions):
         return found
 
     def at(self, snapshot: str | None) -> Ledger:
-        """The store as a snapshot froze it, for reading. With None, the store itself."""
+        """Returns a read-only ledger of this snapshot, or this ledger itself for None."""
         return (
             self
             if snapshot is None
@@ -219,7 +220,10 @@ class Ledger(Questions):
             maintenance.recover(Store.open(self.store, create=True), convert, Workers())
 
     def open(self) -> tuple[Store, Survey]:
-        """The store for reading, with interrupted writes finished. If the survey has `gaps`, say so."""
+        """Opens the store for reading, and finishes interrupted writes.
+
+        The survey's `gaps` list any damage.
+        """
         if (store := self._to_read()).frozen:
             return store, snapshots.survey_of(store)
         return store, maintenance.recover(store, convert, Workers(), to_write=False)
@@ -239,7 +243,7 @@ class Ledger(Questions):
             raise StoreError(f"the store is incomplete: {gaps[0]}")
 
     def readable(self) -> Store | Dataset:
-        """The store, as `open_whole` gives it, or else the dataset that is in its place."""
+        """Opens the location as a dataset if it is one, and otherwise as `open_whole` does."""
         return Dataset.at(locate(self.store)) or self.open_whole()[0]
 
     def query(self, sql: str) -> pl.DataFrame:
@@ -250,6 +254,7 @@ class Ledger(Questions):
         return frame
 
     def source(self) -> RunSource:
+        """Opens the store or dataset for questions to read."""
         from pipeline.questions.run_sources import DatasetSource, StoreSource
 
         dataset = Dataset.at(locate(self.store))
@@ -286,7 +291,10 @@ class Ledger(Questions):
         return live.scan(store, name) if name in tables() else store.scan(name)
 
     def _migrated(self, store: Store) -> Store:
-        """Raises StoreError for a store that cannot be written to."""
+        """Migrates the store if need be, and stores recorded results that are still waiting.
+
+        Raises StoreError if the store cannot be written to.
+        """
         if migrations.is_needed(store):
             with nullcontext(Workers()) if store.is_dry_run else self._pool_over(store) as workers:
                 migrations.migrate(store, workers)
@@ -305,7 +313,7 @@ class Ledger(Questions):
 
     @contextmanager
     def writing(self, dry_run: bool = False) -> Iterator[Store]:
-        """The store, made or migrated if need be."""
+        """Opens the store for writing. It is created or migrated if need be."""
         with (
             Store.for_dry_run(self.store)
             if dry_run
@@ -317,7 +325,7 @@ class Ledger(Questions):
             yield store
 
     def pool(self, by_default: int, *, cluster: bool = True) -> AbstractContextManager[Workers]:
-        """So many local processes, unless `workers` says otherwise."""
+        """Starts `workers` local processes, or `by_default` of them if that is None."""
         count = self.workers or by_default
         return start_workers(None if count == 1 else count, self.cluster if cluster else None, self.progress)
 
@@ -333,7 +341,7 @@ def convert(inputs: Iterable[tuple[Input, Content]]) -> Iterator[list[Converted]
 
 @cache
 def as_function(name: str) -> Callable[..., Any]:
-    """A method of `Ledger` as a function, which takes the ledger's own arguments too."""
+    """Wraps a `Ledger` method as a function that also takes the ledger's arguments, such as `store`."""
     method = getattr(Ledger, name)
     own = [inspect.Parameter("store", inspect.Parameter.KEYWORD_ONLY, default=None)]
     for each, default in (

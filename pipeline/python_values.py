@@ -1,4 +1,4 @@
-"""Results that are Python objects, as the bytes of a file that the readers know."""
+"""Converts results that are Python objects, such as frames and dicts, to Parquet or JSON Lines."""
 
 import dataclasses
 import io
@@ -19,13 +19,13 @@ Results = Frame | Iterable[Mapping[str, Any]] | IO[bytes]
 
 
 def is_frame(value: object) -> bool:
-    """A Polars or pandas frame, an Arrow table, or any other table that gives Arrow data."""
+    """Whether it is a Polars or pandas frame, an Arrow table, or another table that gives Arrow data."""
     is_table = any(hasattr(type(value), name) for name in ("columns", "schema"))
     return is_table and any(hasattr(type(value), name) for name in ("__arrow_c_stream__", "collect"))
 
 
 def fields_of(result: Any) -> Mapping[str, Any] | None:
-    """Of a dict, a Pydantic model such as KernelBench's result, a dataclass or a named tuple."""
+    """The fields of a dict, a Pydantic model, a dataclass or a named tuple. None for anything else."""
     if isinstance(result, Mapping):
         return result
     if dataclasses.is_dataclass(result) and not isinstance(result, type):
@@ -43,7 +43,7 @@ def required_fields_of(result: Any) -> Mapping[str, Any]:
 
 
 def json_line(fields: Mapping[str, Any]) -> bytes:
-    """Raises UsageError."""
+    """Encodes one result as a line of JSON. Raises UsageError."""
     try:
         return f"{_encode(fields)}\n".encode()
     except (TypeError, ValueError, RecursionError) as error:
@@ -55,7 +55,7 @@ def json_lines(results: Iterable[Any]) -> bytes:
 
 
 def frame_bytes(frame: Any) -> bytes:
-    """Parquet, or JSON Lines where a column mixes types, as in `[0.31, "OOM"]`."""
+    """Encodes a frame as Parquet, or as JSON Lines if a column mixes types, as in `[0.31, "OOM"]`."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -68,14 +68,14 @@ def frame_bytes(frame: Any) -> bytes:
     else:
         frame = frame.collect() if hasattr(frame, "collect") else frame
         table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
-    # Unpacked, because the reader refuses a small file that unpacks to very many rows.
+    # Not compressed, because the reader refuses a small file that expands to very many rows.
     texts = [field.name for field in table.schema if "string" in str(field.type)]
     pq.write_table(table, data := io.BytesIO(), compression="none", use_dictionary=texts, store_schema=True)
     return data.getvalue()
 
 
 def _with_index_as_columns(frame: Any) -> Any:
-    """A pandas index holds data, as after `groupby`, unless it only numbers the rows."""
+    """Turns a pandas index that holds data, as after `groupby`, into columns."""
     if frame.columns.nlevels > 1:  # as after `agg`: ("time_ms", "mean") becomes "time_ms.mean"
         frame = frame.set_axis([".".join(filter(None, map(str, each))) for each in frame.columns], axis=1)
     if len(twice := frame.columns[frame.columns.duplicated()]):
@@ -90,7 +90,7 @@ def _with_index_as_columns(frame: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Any other object, such as a dtype or an exception, is stored as its text."""
+    """Converts a value that JSON has no type for. A dtype, an exception or the like becomes its text."""
     if (fields := fields_of(value)) is not None:
         return dict(fields)
     if isinstance(value, timedelta):

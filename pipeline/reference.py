@@ -68,7 +68,7 @@ REJECTS = {
 
 
 def pages() -> dict[str, str]:
-    """By file name."""
+    """The text of each page, by file name."""
     made = {
         "commands": _commands,
         "dataset": _dataset,

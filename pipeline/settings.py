@@ -19,7 +19,7 @@ from pipeline.sources.checkout import checkout_settings
 from pipeline.sources.folder import DATA_SUFFIXES, read_file
 
 FILE_NAME = "kledger.toml"
-_OF_THE_GATE = ("gate", "thresholds")  # tables in it that say nothing of any input
+_OF_THE_GATE = ("gate", "thresholds")  # tables in that file that configure the gate, and not ingestion
 
 StrPath = str | os.PathLike[str]
 Mappings = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]  # a TOML file, or what one holds
@@ -27,14 +27,15 @@ Mappings = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]  # a TOML f
 
 @dataclass
 class Options:
-    """What one command says of all its files."""
+    """The options of one ingest command, which apply to all its files."""
 
     given: Mapping[str, str] = field(default_factory=dict)  # `--set`, `--format` and `--problems`
     git: str | None = None
     replace: bool = False
-    restore: bool = True  # take a file in again that was withdrawn with `remove`, and has not changed since
+    restore: bool = True  # ingest an unchanged file again although `remove` withdrew it
     mappings: Sequence[FileMapping] = ()
-    _from_git: dict[str | None, dict[str, str]] = field(default_factory=dict)  # by the commit that is set
+    # A cache, by the commit setting.
+    _from_git: dict[str | None, dict[str, str]] = field(default_factory=dict)
     _tomls: dict[Path, list[tuple[Path, dict[str, str], Sequence[FileMapping]]]] = field(default_factory=dict)
 
     @classmethod
@@ -46,7 +47,7 @@ class Options:
         git: StrPath | None,
         replace: bool,
     ) -> Self:
-        """Raises UsageError."""
+        """Checks the arguments of `Ledger.ingest`. Raises UsageError."""
         given = parse_settings(settings, may_be_empty=True)
         if format == kernelbench_upstream.FORMAT:
             raise UsageError(
@@ -59,11 +60,14 @@ class Options:
                 raise UsageError(f"--problems {problems}: there is no such folder.")
             given["problems"] = os.path.realpath(problems)
         options = cls(given, None if git is None else os.fspath(git), replace)
-        options.for_file({})  # so that a wrong checkout is found before anything is written
+        options.for_file({})  # finds a wrong checkout before anything is written
         return options
 
     def with_mapping(self, given: Mappings | None, files: Sequence[tuple[Path, bool]]) -> Self:
-        """`files` are the command's, each with whether it is named outright. Raises UsageError."""
+        """Adds the mappings of `--mapping`. Raises UsageError.
+
+        `files` has each of the command's files, and whether it was named directly and not found in a folder.
+        """
         if given is None or given == "":
             return self if given is None else replace(self, given={**self.given, MAPPING: ""})
         if self.given.get("format", table.FORMAT) != table.FORMAT:
@@ -85,7 +89,10 @@ class Options:
         return setting_for(self.mappings, path, is_data=is_data)
 
     def for_file(self, from_toml: Mapping[str, str]) -> dict[str, str]:
-        """The checkout gives the whole name of the commit, and a time and a branch unless they are set."""
+        """The command's settings, plus the full commit hash, time and branch from `--git`.
+
+        A time or branch that the command or `from_toml` sets is kept.
+        """
         if self.git is None:
             return dict(self.given)
         commit = self.given.get("commit") or from_toml.get("commit")
@@ -99,13 +106,16 @@ class Options:
         }
 
     def without_git(self, given: Mapping[str, str], from_toml: Mapping[str, str]) -> Mapping[str, str]:
-        """Takes back what `for_file` added, unless a commit is set."""
+        """Removes what `for_file` added from git, unless the user set a commit."""
         if "commit" in {*self.given, *from_toml}:
             return given
         return {key: value for key, value in given.items() if key in self.given}
 
     def settings_above(self, file: Path) -> dict[str, str]:
-        """From the kledger.toml files above it. A nearer one's value wins. Raises InputError."""
+        """The settings of the kledger.toml files in and above the file's folder.
+
+        The nearest file's value wins. Raises InputError.
+        """
         settings: dict[str, str] = {}
         for folder, own, mappings in self._tomls_in_and_above(file.parent):
             with _naming(folder / FILE_NAME):

@@ -1,4 +1,4 @@
-"""Where the schemas, samples and Dagster's settings are: in an installed package, or beside a checkout's."""
+"""Paths of the schemas, samples and Dagster's config: inside an installed package, or in a checkout."""
 
 from pathlib import Path
 

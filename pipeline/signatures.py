@@ -1,4 +1,4 @@
-"""What a question's signature says of its arguments, and those arguments as a command line."""
+"""Reads a question's arguments from its signature, and writes their values as a command line."""
 
 import inspect
 import shlex
@@ -23,7 +23,7 @@ class Argument(NamedTuple):
     help: str
     choices: tuple[str, ...]
     is_path: bool
-    flag: str | None  # None for the leading arguments, which a command takes by their places
+    flag: str | None  # None for a positional argument
 
     @property
     def is_required(self) -> bool:
@@ -55,7 +55,7 @@ def arguments_of(question: Callable[..., object]) -> list[Argument]:
 
 
 def checked(question: Callable[Arguments, T]) -> Callable[Arguments, T]:
-    """Refuses a value that is not among an argument's choices."""
+    """A decorator that raises UsageError for a value that is not among its argument's choices."""
 
     @wraps(question)
     def checking(*leading: Arguments.args, **named: Arguments.kwargs) -> T:
@@ -73,7 +73,7 @@ def checked(question: Callable[Arguments, T]) -> Callable[Arguments, T]:
 
 
 def as_texts(value: object) -> list[str]:
-    """An argument's value, as what is typed for each use of its flag."""
+    """An argument's value as text, with one item for each use of its flag."""
     if isinstance(value, Mapping):
         return [f"{key}={each}" for key, each in value.items()]
     return (
@@ -86,7 +86,7 @@ def as_texts(value: object) -> list[str]:
 
 
 def as_words(question: Callable[..., object], values: Mapping[str, object]) -> list[str]:
-    """What follows the command's name."""
+    """The words that follow the command's name on a command line."""
     leading, flags = [], []
     for each in arguments_of(question):
         for text in as_texts(values.get(each.name)):

@@ -12,10 +12,11 @@ from pipeline.store.rows import Outcome, Withdrawal
 class Summary:
     store: str
     files: list[Outcome] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)  # files in folders that are no results
+    skipped: list[str] = field(default_factory=list)  # files in folders that hold no results
     source_errors: list[str] = field(default_factory=list)  # upstreams that could not be fetched
     dry_run: bool = False
-    unread: dict[str, str] = field(default_factory=dict)  # why, for the skipped files that look like data
+    # The reason, for each skipped file that looks like data.
+    unread: dict[str, str] = field(default_factory=dict)
     deleted: list[Withdrawal] = field(default_factory=list)  # public files that their upstream no longer has
 
     @property
@@ -44,7 +45,7 @@ class Summary:
 
     @property
     def has_faulty_entries(self) -> bool:
-        """Whether any entry was rejected that should have been a run."""
+        """Whether any entry that should have been a run was rejected."""
         return bool(self.rejected.keys() - {NOT_A_TIMING})
 
     @property

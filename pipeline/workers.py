@@ -19,7 +19,7 @@ from pipeline.errors import LedgerError, UsageError
 
 Item = TypeVar("Item")
 T = TypeVar("T")
-Progress = Callable[[str, int, int], None]  # what is being done, how many are finished, and of how many
+Progress = Callable[[str, int, int], None]  # takes a label, the number done, and the total
 
 _OUT_OF_MEMORY = object()
 _PRELOADED = ["jsonschema_rs", "msgspec", "numpy", "polars", "pyarrow.compute", "pyarrow.parquet"]
@@ -35,7 +35,8 @@ class _Processes:
         self.executor = self._started()
 
     def _started(self) -> Executor:
-        # Arrow's threads do not survive a fork, so workers come from a server that has only imported it.
+        # Arrow's threads do not survive a fork, so workers are forked from a server that has never used
+        # Arrow.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(_PRELOADED)
         return ProcessPoolExecutor(self._count, context, _start_worker, (dict(os.environ),))
@@ -51,7 +52,7 @@ class _Processes:
 
 @dataclass
 class Workers:
-    """`processes` can read this machine's files. A `cluster` needs only the store."""
+    """Runs tasks. Local `processes` can read this machine's files; a `cluster` can read only the store."""
 
     processes: _Processes | None = None
     cluster: Executor | None = None
@@ -60,7 +61,7 @@ class Workers:
     def map(
         self, label: str, work: Callable[..., T], tasks: Sequence[tuple[Any, ...]], *, near: bool = False
     ) -> list[T]:
-        """With `near`, the work needs this machine's files."""
+        """Calls `work(*task)` for each task. With `near`, it needs local files and stays off the cluster."""
         results = self._results(label, work, tasks, near)
         if any(result is _OUT_OF_MEMORY for result in results):
             raise LedgerError("a worker process died, perhaps for want of memory. Run the command again.")
@@ -76,9 +77,10 @@ class Workers:
         near: bool = False,
         before_retry: Callable[[], object] = lambda: None,
     ) -> list[T]:
-        """`work` gives a result for each item of a group. One that exhausts memory costs no other item.
+        """Calls `work` on each group, and returns one result for each item.
 
-        Such a group is tried again in halves, down to that item, whose result `failed` gives.
+        A group that runs out of memory is retried in halves, down to the single item at fault. That item gets
+        the result `failed(item)`, so the others are not lost.
         """
 
         def retried(group: Sequence[Item]) -> list[T]:
@@ -107,7 +109,10 @@ class Workers:
         near: bool,
         apart: bool = False,
     ) -> list[Any]:
-        """With `apart`, even a single task runs in a worker, if there are any."""
+        """Runs the tasks.
+
+        With `apart`, even a single task goes to a worker, so that its crash is survived.
+        """
         processes = self.processes if len(tasks) > 1 or apart else None
         executor = (not near and self.cluster) or (processes and processes.executor)
         if not executor:
@@ -141,7 +146,7 @@ def _unless_out_of_memory(call: Callable[[], Any]) -> Any:
 
 
 def survives(work: Callable[..., None], *arguments: Any) -> bool:
-    """Does the work in a process of its own. False if that dies, or runs out of memory."""
+    """Runs `work` in a process of its own. Returns False if that dies or runs out of memory."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import _work_alone; _work_alone()"]
     # Polars can hang for good if it runs out of memory while it prints a backtrace.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"}
@@ -179,7 +184,7 @@ def repeated(action: Callable[[], object], seconds: float) -> Iterator[None]:
 
 
 def default_workers() -> int:
-    """One more than there are cores, as each spends part of its time waiting for the disk to sync."""
+    """The number of cores plus one, as each worker spends some time waiting for the disk to sync."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores + 1, _MOST_BY_DEFAULT)
 
@@ -188,7 +193,7 @@ def default_workers() -> int:
 def start_workers(
     count: int | None = None, cluster: str | None = None, progress: Progress | None = None
 ) -> Iterator[Workers]:
-    """With no `count`, local work is done in this process."""
+    """Starts `count` local processes, and connects to `cluster`. With no count, work runs in this process."""
     if count is not None and count < 1:
         raise UsageError(f"--workers {count}: expected 1 or more.")
     with _processes(count) as processes, _cluster(cluster) as far:
@@ -213,7 +218,7 @@ def _processes(count: int | None) -> Iterator[_Processes | None]:
 
 
 def _start_worker(environment: dict[str, str]) -> None:
-    """A worker ends with the command that started it, however that ends."""
+    """Sets up a worker process, which exits when its parent does, even if the parent is killed."""
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():

@@ -1,4 +1,5 @@
-"""What each run computed and how it was timed, in one vocabulary, and what its GPU could have done.
+"""Describes each run's work and method in one vocabulary, and bounds its time by what its GPU can do.
 
-The facts are in this folder's TOML files. All that comes of them is derived, and is in no digest.
+The facts are in this folder's TOML files. Everything derived from them is outside the manifests, and so
+changes no digest.
 """

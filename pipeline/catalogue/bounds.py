@@ -1,6 +1,6 @@
-"""The least time that a run's work can take on its GPU, and how near to that it came.
+"""The least time that a run's work can take on its GPU, and the rates that the run reached.
 
-A doubt about how much must be done lowers a bound or removes it.
+Where the amount of work is uncertain, the bound is lowered or left out.
 """
 
 import re
@@ -70,6 +70,7 @@ def _of_gpu(name: str | None, activation: str | None, weight: str | None, kv: st
 
 @cache
 def _figures() -> list[pl.Expr]:
+    """The columns `floor_ns` and `bound_ns`, and the rates."""
     flops, moved = col(f"{WORK}flops"), col(f"{WORK}memory_bytes")
     # A rate needs some work, and a time that covers that work once.
     has_rate = ~col("is_empty").fill_null(False) & col("scope").ne_missing(_TEN_CALLS)
@@ -104,9 +105,9 @@ def _whole(ns: pl.Expr) -> pl.Expr:
 
 @lru_cache(maxsize=4096)
 def _bytes_of_inputs(text: str | None, precision: str | None, is_cast: bool) -> tuple[float | None]:
-    """What any correct implementation must read.
+    """The bytes of input that any correct implementation must read.
 
-    KernelBench's harness may have narrowed a problem's inputs.
+    `is_cast` says that KernelBench's harness may have cast the inputs to `precision`, or to an unknown one.
     """
     tensors = orjson.loads(text).values() if text else ()
     dtypes = {tensor["dtype"] for tensor in tensors}
@@ -120,6 +121,6 @@ def _bytes_of_inputs(text: str | None, precision: str | None, is_cast: bool) -> 
 
 @lru_cache(maxsize=256)
 def bits_of(dtype: str) -> int:
-    """The first number in a type's name is its width. A type with none counts for nothing."""
+    """A type's width: the first number in its name, or 0 if it has none."""
     width = re.search(r"\d{1,3}", dtype)
     return int(width[0]) if width else 0

@@ -13,8 +13,8 @@ from pipeline.catalogue.work import TYPE_COLUMNS, WORK
 from pipeline.records.frames import by_row, by_value, distinct, from_tuples
 from pipeline.records.observation import Flag
 
-# What `describe` reads. `parameters`, `tensors` and `environment` are JSON, and `flags` are separated by
-# spaces.
+# The columns that `describe` reads. `parameters`, `tensors` and `environment` are JSON, and `flags` are
+# separated by spaces.
 NEEDED = (
     *("source", "problem", "parameters", "tensors", "level", "environment", "latency_ns", "cache", "flags"),
     *rules.DETAILS,
@@ -34,10 +34,10 @@ col = pl.col
 
 
 def describe(runs: pl.DataFrame) -> pl.DataFrame:
-    """For each run its work, method, bounds and rates, and in `doubts` the flags that follow.
+    """Returns each run's work, method, bounds and rates, and in `doubts` the flags that follow from them.
 
-    Only the dimensions that some run has are columns. `x`, `curve`, `kind` and `limit` are for later
-    findings.
+    A dimension gets a column only if some run has it. `x`, `curve`, `kind` and `limit` are for the checks
+    that follow, such as those of `sweeps`.
     """
     runs = runs.select(NEEDED)
     matches, recipes = _rule_matches(runs)
@@ -69,13 +69,12 @@ def describe(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def work_of(workloads: pl.DataFrame) -> pl.DataFrame:
-    """The work alone, for rows with `problem`, `parameters`, `tensors` and `precision` whose source is
-    unknown.
+    """Describes the work of rows that have `problem`, `parameters`, `tensors` and `precision`, but no source.
 
-    Take only an operation's name and a GEMM's sizes from it, as other dimensions depend on the source.
+    Rely only on the operation's name and a GEMM's sizes, as other dimensions depend on the source.
     """
     details = (pl.lit(None, pl.String).alias(name) for name in rules.DETAILS if name != "precision")
-    # This source's rules know the names that no general rule does.
+    # A name that no general rule knows is tried with aiconfigurator's rules.
     sources = by_value(
         workloads["problem"],
         lambda name: None if rules.match_rules(None, name).recipe.operations else rules.AICONFIGURATOR,
@@ -86,7 +85,7 @@ def work_of(workloads: pl.DataFrame) -> pl.DataFrame:
 
 
 def flags_where(conditions: dict[Flag, pl.Expr], *first: str) -> pl.Expr:
-    """The flags whose conditions hold, after those in the columns `first`, with spaces between them."""
+    """Joins with spaces the flags in the columns `first`, and then those whose conditions hold."""
     holding = (pl.when(holds).then(pl.lit(flag.value)) for flag, holds in conditions.items())
     return pl.concat_str(*first, *holding, separator=" ", ignore_nulls=True)
 

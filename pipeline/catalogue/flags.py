@@ -21,7 +21,7 @@ SUSPECT_FLAGS = (
     Flag.REPEATED_TIME.value,
     Flag.SUSPECT_SWEEP.value,
 )
-# These are worked out for every run, and stand in this order after those that its reader gave.
+# The flags that are derived for every run. They follow the reader's own flags, in this order.
 DERIVED_FLAGS = tuple(
     flag.value
     for flag in (
@@ -30,7 +30,7 @@ DERIVED_FLAGS = tuple(
         *(Flag.REPEATED_TIME, Flag.OFF_CURVE, Flag.REPEATS_APART, Flag.COPY),
     )
 )
-# The time of an unproven run may be true, so the gate judges it. It only earns no credit.
+# These flags exclude a run from rankings. An unproven run's time may be true, so a gate still judges it.
 UNCREDITED_FLAGS = (*SUSPECT_FLAGS, Flag.WORK_UNPROVEN.value)
 
 MEANINGS: dict[str, str] = {
@@ -71,6 +71,6 @@ MEANINGS: dict[str, str] = {
 
 
 def noteworthy(counts: Mapping[str, int]) -> Counter[str]:
-    """Without the flags that are true of whole sources, and so say nothing of one run."""
+    """Drops the flags that hold for whole sources, and so say nothing about one run."""
     routine = (Flag.TIME_ASSUMED, Flag.HARDWARE_AMBIGUOUS)
     return Counter({flag: count for flag, count in counts.items() if flag not in routine})

@@ -1,4 +1,4 @@
-"""One name for each GPU, and the most that it can read and multiply."""
+"""One name for each GPU, with its bandwidth and peak rates."""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class Peak(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    """A name that fits several products has the figures of the fastest."""
+    """A GPU's name, and the products that it may mean. Of several, the highest figures apply."""
 
     name: str
     products: tuple[Hardware, ...]
@@ -45,9 +45,9 @@ class Gpu(NamedTuple):
         return _highest(_rate(each, arithmetic_of(activation)) for each in self.products)
 
     def limit(self, activation: str | None, other: str | None = None, *, is_kv: bool = False) -> float | None:
-        """The TFLOPS that no honest product of these types can exceed.
+        """The TFLOPS that no real matrix product of these types can exceed.
 
-        `other` is the weights' or the cache's.
+        `other` is the type of the weights, or with `is_kv` that of the KV cache.
         """
         own, second = arithmetic_of(activation), arithmetic_of(other)
         ways = {own}
@@ -61,7 +61,7 @@ class Gpu(NamedTuple):
 
     @property
     def highest_limit(self) -> float | None:
-        """In any type."""
+        """The TFLOPS that it cannot exceed in any type."""
         return _highest(_limit(each, way) for each in self.products for way in peaks(each))
 
 
@@ -78,7 +78,10 @@ def resolve(name: str) -> Gpu:
 
 
 def matching(wanted: str, names: Iterable[str]) -> list[str]:
-    """Those of these names that `wanted` finds: `H100` finds every H100, and each of them finds `H100`."""
+    """The `names` that `wanted` matches.
+
+    `H100` matches every H100, and each H100's full name matches `H100`.
+    """
     asked, words = resolve(wanted), _words(wanted)
     is_exact = len(asked.products) == 1 and asked.products[0].form_factor
 
@@ -89,7 +92,7 @@ def matching(wanted: str, names: Iterable[str]) -> list[str]:
 
 
 def peaks(gpu: Hardware) -> dict[str, Peak]:
-    """By arithmetic. The figures are in peaks.toml."""
+    """A GPU's peak rate for each kind of arithmetic, from peaks.toml."""
     if gpu.slice_of:
         whole = peaks(gpu.slice_of)
         return {name: Peak(peak.tflops * gpu.compute_share, peak.source) for name, peak in whole.items()}

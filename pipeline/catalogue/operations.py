@@ -1,4 +1,4 @@
-"""The operations, their dimensions, and the modules that have typed parameters."""
+"""Loads the catalogue's operations and their dimensions, and aiconfigurator's modules."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-# The tables of the dataset for runs that are of no operation or module here.
+# The dataset's tables for KernelBench's runs, and for runs of no listed operation or module.
 KERNELBENCH, OTHER = "kernelbench", "other"
 
 Shape = TypeVar("Shape")
@@ -23,7 +23,7 @@ class Operation(Struct, forbid_unknown_fields=True):
     """operations.toml explains the fields."""
 
     meaning: str
-    like: str | None = None  # another operation, of which it takes all but the meaning
+    like: str | None = None  # another operation, whose other fields it copies
     types: list[str] = []
     dimensions: dict[str, list[str]] = {}
     optional: list[str] = []

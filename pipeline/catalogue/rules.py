@@ -1,4 +1,4 @@
-"""What names.toml says of a run, going by its problem's name and by where it came from."""
+"""Applies the rules of names.toml, which map a source's names to the catalogue's operations and methods."""
 
 import re
 from functools import cache, lru_cache
@@ -48,9 +48,11 @@ class Recipe(NamedTuple):
 
 
 class RuleMatch(NamedTuple):
-    name: str | None  # of its problem, as a token
+    """What the rules that match a run say about it."""
+
+    name: str | None  # the problem's name, normalised by `token`
     recipe: Recipe
-    method: tuple[str | None, ...]  # by `METHOD`
+    method: tuple[str | None, ...]  # the values of the columns `METHOD`
     is_copy: bool
 
 
@@ -74,6 +76,7 @@ def _rules_for(source: str) -> list[tuple[_Rule, dict[str, re.Pattern[str]]]]:
 
 @lru_cache(maxsize=16_384)
 def match_rules(source: str | None, problem: str | None, *details: str | None) -> RuleMatch:
+    """Applies every matching rule in order. `details` are the run's values for `DETAILS`."""
     name = token(problem) if problem else None
     run = {"problem": name, **dict(zip(DETAILS, details, strict=False))}
     operations: list[str] = []

@@ -1,4 +1,4 @@
-"""What is wrong with a run that only the other runs of its file can show."""
+"""Flags runs that look wrong only beside the other runs of their file."""
 
 import polars as pl
 
@@ -6,11 +6,11 @@ from pipeline.catalogue.describing import flags_where
 from pipeline.catalogue.work import WORK
 from pipeline.records.observation import Flag
 
-# A sweep is suspect throughout if this many of its runs, and this share of them, take under a third of their
-# bound. A smaller excess, such as that of a cache which is read twice, need not touch its other runs.
+# A whole sweep is suspect if this many of its runs, and this share of them, take under a third of their
+# bound. A smaller excess can have an innocent cause, such as a cache that is read twice.
 _WILD_RUNS, _WILD_SHARE, _WILD_EXCESS = 10, 0.0005, 3
-# A time stands in for others if one curve has it at this many sizes, which span this factor. It must be long
-# and have many digits, and no other run may have it: a coarse clock gives small sizes one time too.
+# A time was copied, and not measured, if one curve has it at this many sizes that span this factor. It must
+# also be long, have many digits and be on no other curve, as a coarse clock repeats short times too.
 _REPEATED_SIZES, _REPEATED_SPAN, _REPEATED_NS, _REPEATED_DIGITS = 4, 8, 50_000, 5
 _OFF_CURVE = 3
 _REPEATS_APART = 2
@@ -28,9 +28,9 @@ col = pl.col
 
 
 def points_of(described: pl.DataFrame, first_row: int = 0) -> pl.DataFrame:
-    """The little that `findings` needs of the timed runs of catalogue operations.
+    """The few columns that `findings` needs, for the timed runs of catalogue operations.
 
-    `input` names their files.
+    `described` must have the column `input`, which identifies each run's file.
     """
     if "curve" not in described:
         return pl.DataFrame(schema=_POINT)
@@ -55,7 +55,7 @@ def points_of(described: pl.DataFrame, first_row: int = 0) -> pl.DataFrame:
 
 
 def findings(points: pl.DataFrame) -> pl.DataFrame:
-    """The `row` and the `findings` of each run that has any."""
+    """The `row` of each run that gets flags here, with those flags as `findings`."""
     if len(points) < 2:
         return pl.DataFrame(schema={"row": pl.UInt32, "findings": pl.String})
     time, wild = col("time"), (col("excess") > _WILD_EXCESS).sum().over("sweep")
@@ -106,7 +106,7 @@ def findings(points: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_findings(described: pl.DataFrame, found: pl.DataFrame, first_row: int = 0) -> pl.DataFrame:
-    """Adds to `doubts` those of `findings` that are of these rows."""
+    """Appends the flags in `found` to `doubts`. `first_row` is the number of this frame's first row."""
     own = found.filter(col("row").is_between(first_row, first_row + len(described), closed="left"))
     if own.is_empty():
         return described

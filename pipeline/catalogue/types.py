@@ -26,7 +26,7 @@ class _Types(Struct, forbid_unknown_fields=True):
 
 
 class Types(NamedTuple):
-    """Of one run. `dtype` may name a scheme, and the others name elements."""
+    """The types of one run. `dtype` may name a quantisation scheme, and the others name element types."""
 
     dtype: str | None
     activation: str | None

@@ -1,4 +1,4 @@
-"""From a run's parameters to its work: an operation's dimensions and types, and its least FLOPs and bytes."""
+"""Derives a run's work from its parameters: dimensions, types, and the least FLOPs and bytes."""
 
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -15,7 +15,7 @@ from pipeline.catalogue.rules import Recipe
 from pipeline.catalogue.types import Types
 from pipeline.records.frames import by_row, by_value
 
-# The columns that become the fields of `runs.work` have this before their names.
+# The prefix of the columns that become the fields of `runs.work`.
 WORK = "work."
 POLARS_TYPES: dict[str, Any] = {"integer": pl.Int64, "text": pl.String, "boolean": pl.Boolean}
 TYPE_COLUMNS = {name: f"{WORK}{name}_dtype" for name in Types._fields[1:-1]}
@@ -36,13 +36,16 @@ class Plan(NamedTuple):
     """How runs with one recipe and signature are read as one operation."""
 
     name: str
-    steps: list[list[pl.Expr]]  # give its dimensions, its types as stated, and `fits`
+    steps: list[list[pl.Expr]]  # compute the dimensions, the stated types, and `fits`
     used: frozenset[str]
-    lacking: tuple[str, ...]  # dimensions that nothing gives
+    lacking: tuple[str, ...]  # required dimensions that no parameter gives
 
 
 def signatures(parameters: pl.Series) -> pl.Series:
-    """`parameters` with the values taken out."""
+    """Replaces each value in `parameters` by whether it is an integer.
+
+    Runs with equal results share a plan.
+    """
     return by_value(parameters.str.replace_all(r'":-?\d+', '":0'), _without_values)
 
 
@@ -53,7 +56,7 @@ def _without_values(text: str | None) -> str:
 
 
 def describe(runs: pl.DataFrame, recipe: Recipe, names: str | None) -> Iterator[pl.DataFrame]:
-    """Parts of `runs`, which share a recipe and the result of `signatures`, with `row` and their work."""
+    """Yields frames with the `row` and the work of `runs`, which share a recipe and the signature `names`."""
     signature: Signature = tuple(sorted(orjson.loads(names or "{}").items()))
     used: frozenset[str] = frozenset()
     if module := modules().get(recipe.module or ""):
@@ -125,7 +128,7 @@ class _Planner:
         return Plan(name, steps, frozenset(used), tuple(e for e in lacking if e not in operation.optional))
 
     def _find(self, dimension: str) -> bool:
-        """Adds the step that gives it, after those for the dimensions that its formula needs."""
+        """Plans the step that computes a dimension, after those that it depends on. False if none can."""
         if dimension not in self._found:
             self._found[dimension] = False
             formulas = (*self._formulas.get(dimension, ()), dimension, *self._operation.dimensions[dimension])
@@ -134,8 +137,8 @@ class _Planner:
                     _converted(_formula(text), dimension, self._operation),
                     dimensions()[dimension].type,
                 )
-                # In other formulas its name means the parameter of that name, if there is one that they can
-                # use.
+                # Later formulas see the dimension under its own name, unless a parameter that they can use
+                # has that name.
                 shadows = dimension not in self._schema or kind == "boolean"
                 self._steps.append([value.alias(WORK + dimension), *[value.alias(dimension)] * shadows])
                 self._schema |= {dimension: POLARS_TYPES[kind]} if shadows else {}
@@ -149,7 +152,7 @@ class _Planner:
         return self._is_valid(text)
 
     def _is_valid(self, text: str) -> bool:
-        """Whether it has its variables, and they are of the right types."""
+        """Whether all of the formula's variables exist and have the right types."""
         if _names_in(text) <= self._schema.keys():
             with suppress(pl.exceptions.PolarsError):
                 example = {name: pl.Series([1]).cast(self._schema[name]) for name in _names_in(text)}
@@ -182,7 +185,7 @@ def _converted(value: pl.Expr, dimension: str, operation: Operation) -> pl.Expr:
 
 
 def _settings(names: str | None, used: Container[str]) -> pl.Expr:
-    """The other parameters in the order of their names, as `bias=true eps=1e-06`."""
+    """The parameters that are not `used`, sorted by name, as in `bias=true eps=1e-06`."""
     text, given = pl.col("parameters"), list(orjson.loads(names or "{}"))
     others = [name for name in given if name not in used]
     if given and not others:
@@ -196,7 +199,7 @@ def _settings(names: str | None, used: Container[str]) -> pl.Expr:
 
 
 def _measured(name: str, found: pl.DataFrame) -> pl.DataFrame:
-    """The dimensions, with the types completed and the operation's formulas worked out."""
+    """Completes the types of these runs, and computes the operation's FLOPs and bytes."""
     operation = operations()[name]
 
     def typed(*stated: str | None) -> tuple[Any, ...]:

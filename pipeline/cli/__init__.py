@@ -1,1 +1,1 @@
-"""The `kledger` command: arguments in, tables out. Heavy imports wait until a command runs."""
+"""The `kledger` command. Each command imports heavy libraries only when it runs."""

@@ -37,7 +37,7 @@ NoBundles = Annotated[bool, about("Write the tables only.", show_default=False)]
 Shell = Literal["bash", "zsh", "fish"]
 Texts = tuple[str, ...]
 
-# Why the store may lack runs. A command that has found any exits 1 after its answer.
+# The damage that this command has found in the store. If there is any, it exits 1 after its answer.
 gaps: list[str] = []
 
 
@@ -87,14 +87,14 @@ def as_pairs(flag: str, texts: Iterable[str], *, may_be_empty: bool = False) -> 
 
 
 def asked_format(format: str | None, json: bool) -> str | None:
-    """`--json` is short for `--format json`."""
+    """The output format. `--json` is short for `--format json`."""
     if json and format not in (None, "json"):
         raise UsageError(f"--json and --format {format} ask for different things. Give one of them.")
     return "json" if json else format
 
 
 def ledger_to_read(store: str | None, snapshot: str | None) -> "Ledger":
-    """It still answers from a damaged store, and says so."""
+    """A ledger for questions. On a damaged store it prints errors, and still answers."""
     # Polars would hold freed memory for 1.5 s, which adds a fifth to the peak of a large question.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     from pipeline.ledger import Ledger

@@ -33,7 +33,7 @@ def bench(*words: str) -> int:
     else:
         for line in summary.lines(document):
             say(line)
-        # The results are the timings: `kledger bench tune > tuned.txt` must give a table and nothing else.
+        # The summary goes to stderr, so that `kledger bench tune > tuned.txt` gives only the table.
         with redirect_stdout(sys.stderr):
             print_summary(ingested, as_json=False)
     failed = ingested.rejected or summary.has_faults(document)

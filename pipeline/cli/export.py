@@ -115,7 +115,7 @@ def _write_bundles(store: "Store", runs: "pl.DataFrame", output: str) -> tuple[i
     if not folder.exists():
         checked_destination(output, store.location).mkdir()
     elif not folder.is_dir() or any(folder.iterdir()):
-        # Bundles of an earlier selection would pass for part of this one.
+        # Bundles from an earlier export would be taken for part of this one.
         raise UsageError(f"--output {output} is in use. Name a new or empty folder.")
     for name, bundle in as_bundles(store, runs, own_sources=readers()):
         save(bundle, folder / name)
@@ -130,6 +130,6 @@ def _write_baseline(store: "Store", runs: "pl.DataFrame", output: str, newest: b
     path = checked_destination(output, store.location)
     mode, levels = as_baseline(store, runs, newest, warn)
     if (implied := split_name(path.stem)[0].name) != mode:
-        warn(f"only its name gives a baseline file's mode. {path.name} reads as {implied}, and holds {mode}.")
+        warn(f"{path.name} holds {mode}, but its name reads as {implied}, and only the name gives the mode.")
     save(f"{json.dumps(levels, indent=4)}\n".encode(), path)
     return sum(map(len, levels.values())), [str(path)]

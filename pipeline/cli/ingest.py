@@ -112,7 +112,7 @@ def ingest(
                 others = [file for file in summary.files if file.origin != path]
                 summary.files = others + ingest(path, settings={**given, **answers}).files
     if not summary.files and not summary.unread:
-        warn("no results were found. Name a file outright to see why it is not read.")
+        warn("no results were found. Name a file directly to see why it is not read.")
     _note_guesses(summary)
     print_summary(summary, json)
     named = {f"{os.path.realpath(Path(path).parent)}{os.sep}{Path(path).name}: " for path in paths}
@@ -125,7 +125,7 @@ def ingest(
 
 
 def settings_of(settings: Texts, answers: Texts) -> dict[str, str]:
-    """`--set` and `--column` together. A column's name may have a = in it, and a role has none."""
+    """Merges `--set` and `--column`. NAME=ROLE is split at the last =, as a column's name may have one."""
     if wrong := [each for each in answers if not each.rpartition("=")[0]]:
         raise UsageError(f"--column: expected NAME=ROLE, such as version=implementation, not {wrong[0]!r}.")
     roles = dict(f"column.{each}".rpartition("=")[::2] for each in answers)
@@ -133,7 +133,7 @@ def settings_of(settings: Texts, answers: Texts) -> dict[str, str]:
 
 
 def _note_guesses(summary: "Summary") -> None:
-    """One line for each way in which tables were read, however many files that was."""
+    """Prints one note for each way in which tables were read, however many files were read that way."""
     origins: dict[str, list[str]] = {}
     for file in summary.files:
         if file.read_as and not file.error:

@@ -39,7 +39,7 @@ _COMMANDS = {
 
 
 def build_app(only: str | None = None) -> App:
-    """With `only`, it has that one command, if there is such a one. That is quicker to build."""
+    """Builds the parser. If `only` names a command, it has just that one, which is quicker to build."""
     app = arguments.new_app(
         help="GPU kernel timings as one dataset, with units, provenance and digests.",
         help_epilogue="Exit status: 0 done, 1 a file, source or check failed, 2 wrong usage.",
@@ -105,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def console() -> int:
-    """`main`, for a process that does nothing else."""
+    """The entry point of `kledger`: `main`, with garbage collection tuned for a short process."""
     # Importing Dagster and Arrow makes many objects and no garbage, so frequent collections only cost time.
     gc.set_threshold(200_000)
     status = main()

@@ -55,7 +55,7 @@ def progress() -> Iterator[Callable[[str, int, int], None] | None]:
 
 
 def checked_destination(name: str, store: str) -> Path:
-    """Where `--output` points. Checked before the work, so that a slip costs no time."""
+    """The path of `--output`, checked before the work starts. It may not be among the store's own files."""
     if "://" in name:
         raise UsageError(f"--output {name}: give a path on this machine.")
     path = Path(name).expanduser()
@@ -90,6 +90,7 @@ def save(data: bytes, destination: Path) -> None:
 
 
 def deliver(draft: Path, destination: Path) -> None:
+    """Moves a finished draft to its destination atomically, so that no partial file is ever seen there."""
     try:
         if destination.exists() and not destination.is_file():  # a pipe or a device cannot be replaced
             with draft.open("rb") as source, destination.open("wb") as sink:

@@ -26,7 +26,7 @@ class _Head(NamedTuple):
     """The start of a result, as text."""
 
     names: list[str]
-    numbers: list[int]  # indexes of columns
+    numbers: list[int]  # the indexes of the numeric columns
     rows: list[list[str]]
 
 
@@ -36,7 +36,7 @@ def query(
     *,
     format: Annotated[
         Literal["table", "csv", "json", "parquet"] | None,
-        about("By default the ending of --output, else table."),
+        about("By default the suffix of --output, else table."),
     ] = None,
     output: Annotated[str | None, about("Save the result here.", "FILE", alias="-o")] = None,
     store: StoreOption = None,
@@ -76,7 +76,9 @@ def _format(asked: str | None, output: str | None) -> str:
         return asked or "table"
     format = asked or Path(output).suffix.lower().removeprefix(".")
     if format not in _FILE_FORMATS:
-        raise UsageError(f"--output {output} needs --format csv, json or parquet, or such an ending.")
+        raise UsageError(
+            f"--output {output} needs --format csv, json or parquet, or one of those as its suffix."
+        )
     return format
 
 

@@ -1,4 +1,4 @@
-"""Makes a command of a question, from its signature, and prints its answer."""
+"""Generates a command from a question's signature, and prints its answer."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -78,7 +78,7 @@ def parse_question(name: str, words: list[str]) -> dict[str, Any]:
 
 
 def _values_for(name: str, leading: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-    """The question's arguments, from those that its command was called with."""
+    """Converts the arguments that a command was called with to those of its question."""
     values, places = dict(named), iter(leading)
     for each in arguments_of(QUESTIONS[name]):
         if each.flag is None:
@@ -115,7 +115,7 @@ def _as_parameter(argument: Argument) -> inspect.Parameter:
 
 
 def _number(_: object, tokens: Sequence[Token]) -> float:
-    """A percentage may have its sign."""
+    """Parses a number, which may end in `%`."""
     return float(tokens[0].value.removesuffix("%"))
 
 

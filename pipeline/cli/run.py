@@ -123,7 +123,7 @@ def run(
 
 
 def _with_its_own_flags(message: str, sources: Collection[str]) -> str:
-    """--repo and --revision are KernelBench's. An optional upstream takes both in --source."""
+    """Rewrites --repo and --revision, which are KernelBench's, as --source in another source's message."""
     if (name := message.partition(":")[0]) not in sources:
         return message
     message = re.sub(r"--repo( PATH)?", f"--source {name}=PATH", message)
@@ -131,7 +131,7 @@ def _with_its_own_flags(message: str, sources: Collection[str]) -> str:
 
 
 def _source(text: str, known: Collection[str]) -> tuple[str, tuple[str, str]]:
-    """`NAME[=REPO][@REV]` as the name, and its repository and revision."""
+    """Splits `NAME[=REPO][@REV]` into `(name, (repository, revision))`."""
     match = re.fullmatch(r"([^=@]+)(?:=(.+?))?(?:@([^@:]+))?", text)
     if not match or match[1] not in known:
         raise UsageError(f"--source {text}: the optional upstreams are {', '.join(known)}.")
@@ -154,7 +154,7 @@ def ui(
     from pipeline.sources.inbox import inbox_folder
     from pipeline.store.store import Store
 
-    # Dagster would start in spite of these, and bury the cause in its log.
+    # Check these settings now. Dagster would start with wrong ones, and bury the error in its log.
     notifications.addresses()
     jobs.cron_setting()
     sources = choosing.scheduled_sources() + ["h100_samples"] * samples

@@ -84,7 +84,7 @@ def print_summary(summary: "Summary", as_json: bool, *, list_files: bool = True)
 
 
 def _once_each(messages: Iterable[_Message]) -> Iterator[str]:
-    """The first of each kind, and how many are like it."""
+    """Yields the first message of each kind, with a count of those like it."""
     kinds: dict[str, list[_Message]] = defaultdict(list)
     for message in messages:
         kinds[message.kind].append(message)

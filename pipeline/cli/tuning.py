@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pipeline.questions.tuning import Choice, Row
 
 
-tuning = App("tuning", help="Look up, export and weigh cuBLASLt rank picks.", version_flags=())
+tuning = App("tuning", help="Look up and export cuBLASLt rank picks, and show their gains.", version_flags=())
 tuning.command(as_command_function("tuning_gains"), name="gains")
 
 Collections = Annotated[Texts, repeated("Only the picks of this collection.", "NAME")]

@@ -1,1 +1,1 @@
-"""The dataset: one wide row a run, in a table for each operation. It is what people query and pass on."""
+"""The dataset that people query and share: a table for each operation, with one wide row for each run."""

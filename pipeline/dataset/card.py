@@ -20,7 +20,7 @@ from pipeline.store.survey import StoredInput
 def files(
     digest: str, runs: Mapping[str, int], suspects: Mapping[str, int], inputs: Sequence[StoredInput]
 ) -> dict[str, bytes]:
-    """By key. `runs` are by table, and `suspects` by flag. Equal data gives equal files."""
+    """The two files' contents, by key. `runs` are counted by table, and `suspects` by flag."""
     held = {tables()[name]: f"{name}/*/*.parquet" for name in runs} | {GPUS: GPUS_KEY}
     newest = max((each.ingested_at for each in inputs), default=datetime.fromtimestamp(0, UTC))
     about = croissant.describe("dataset", digest, instant(newest), inputs, held)

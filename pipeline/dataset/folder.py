@@ -1,4 +1,4 @@
-"""A dataset's folder: its layout, and reading one that stands alone."""
+"""The layout of an exported dataset, and reading one without its store."""
 
 from collections.abc import Collection
 from hashlib import sha256
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 GPUS_KEY = "gpus/gpus.parquet"
 CARD_KEY = "README.md"
 UNKNOWN_GPU = "unknown"
-LOCAL = "local"  # the part of a GPU's folder that has all runs that came from no public source
+LOCAL = "local"  # the name of the file that has a GPU's runs from no public source
 
 _LONGEST_NAME = 200
 
 
 class DatasetPart(NamedTuple):
-    """One file."""
+    """Identifies one Parquet file of the dataset."""
 
     table: str
     gpu: str
@@ -37,7 +37,7 @@ class DatasetPart(NamedTuple):
 
 
 def _as_name(text: str) -> str:
-    """Escaped as Hive's readers expect, and within what a file system takes."""
+    """Escapes a name for a Hive-style path. One that is too long for a file system is hashed."""
     name = quote(text, safe=" ,")
     return name if len(name) <= _LONGEST_NAME else sha256(text.encode()).hexdigest()
 
@@ -66,7 +66,7 @@ class Dataset:
 
     @classmethod
     def at(cls, location: str) -> "Dataset | None":
-        """None if there is no dataset there."""
+        """Opens the dataset at `location`, or returns None if there is none."""
         objects = open_objects(location)
         return cls(objects) if objects.version(GPUS_KEY) and objects.version(CHECKSUMS_KEY) else None
 
@@ -77,17 +77,17 @@ class Dataset:
     def keys(self, table: str) -> list[str]:
         if table not in self.tables:
             held = dict.fromkeys(key.partition("/")[0] for key in self._checksums if "/" in key)
-            raise UsageError(f'"{table}" is no table of this dataset. It has {", ".join(held)}.')
+            raise UsageError(f'"{table}" is not a table of this dataset. It has {", ".join(held)}.')
         return [key for key in self._checksums if key.startswith(f"{table}/")]
 
     def owners(self, table: str) -> set[str]:
-        """The public collections that have runs in it."""
+        """The public collections that have runs in this table."""
         return {unquote(key.rpartition("/")[2].removesuffix(".parquet")) for key in self.keys(table)} - {
             LOCAL
         }
 
     def files(self, table: str, gpus: Collection[str] | None = None) -> list[str]:
-        """Raises StoreError for one that is missing, or is not what SHA256SUMS says."""
+        """The addresses of a table's files. Raises StoreError if one is missing or fails its checksum."""
         keys = [key for key in self.keys(table) if gpus is None or gpu_in(key) in gpus]
         for key in set(keys) - self._checked:
             stored = self.objects.get(key)

@@ -1,4 +1,4 @@
-"""The dataset's tables over a store as it stands, with no export."""
+"""Reads the dataset's tables directly from a store, with no export."""
 
 from typing import TYPE_CHECKING
 

@@ -28,13 +28,13 @@ class DatasetTable(Table):
     order: tuple[str, ...]  # the columns that a file is sorted by
 
     def sql(self, runs: str) -> str:
-        """A query of the relation `runs`."""
+        """The SQL that selects this table from the relation `runs`."""
         selected = ", ".join(f'{_sql(self.sources[c.name], c.type)} AS "{c.name}"' for c in self.columns)
         copies = f"list_contains(flags, '{Flag.COPY}')"
         return f"SELECT {selected} FROM {runs} WHERE dataset_table = '{self.name}' AND NOT {copies}"
 
     def of(self, runs: "pl.LazyFrame") -> "pl.LazyFrame":
-        """As `sql`."""
+        """Selects this table from `runs` in Polars, as `sql` does in DuckDB."""
         import polars as pl
 
         own = runs.filter(
@@ -119,7 +119,7 @@ def _table(
 
 @cache
 def tables() -> Mapping[str, DatasetTable]:
-    """Every run is in the one that its `dataset_table` names."""
+    """The tables of runs, by name. Each run is in the one that its `dataset_table` names."""
     found = []
     for name, operation in operations().items():
         types = _from_work("dtype", *(f"{each}_dtype" for each in operation.types))

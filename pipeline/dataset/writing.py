@@ -35,7 +35,7 @@ from pipeline.workers import Progress
 
 _STATE_KEY = ".kledger/dataset.json"
 _ROW_GROUP = 131_072
-# A file is written again if any of these differs in its runs. The rest follows from the run's input.
+# A file is rewritten if any of these columns changes in its runs. The others follow from `input_id`.
 _CHANGE_COLUMNS = (
     *("input_id", "latency_ns", "recorded_at", "bound_ns", "share_of_roofline", "launch", "scope"),
 )
@@ -43,14 +43,14 @@ col = pl.col
 
 
 class Contribution(msgspec.Struct, array_like=True, frozen=True):
-    """What one input, in one segment of the store, gives one file of the dataset."""
+    """What one input, in one segment of the store, contributes to one file of the dataset."""
 
     part: DatasetPart
     checksum: int
     input_id: str
     runs: int
     suspects: dict[str, int]  # by flag
-    unflagged: int  # runs that are under their bound and not suspect, of which there must be none
+    unflagged: int  # runs that are under their bound and not suspect; a check requires 0
 
 
 class _Written(msgspec.Struct, array_like=True):
@@ -64,7 +64,7 @@ class _State(msgspec.Struct):
     selection: str = ""
     segments: dict[
         str, tuple[str, list[Contribution]]
-    ] = {}  # by key, with the version that the contributions are of
+    ] = {}  # by key, with the segment's version when it was read
     files: dict[str, _Written] = {}
 
 
@@ -87,7 +87,10 @@ def write_dataset(
     before: datetime | None = None,
     progress: Progress | None = None,
 ) -> Exported:
-    """`wanted` has the values that a run may have, by column, and `before` bounds `recorded_at`."""
+    """Writes or updates the dataset at `location`.
+
+    `wanted` has the values that a run may have, by column, and `before` is a limit on `recorded_at`.
+    """
     require_catalogue(store)
     objects = open_objects(location)
     if not objects.version(_STATE_KEY) and any(not key.startswith(".kledger/") for key in objects.keys("")):
@@ -161,7 +164,10 @@ def selection_filters(wanted: Mapping[str, Collection[object]], before: datetime
 
 
 def _state_in(objects: Objects) -> _State:
-    """Also marks a new folder as a dataset's, so that a write that was killed can be repeated."""
+    """Reads the last write's state.
+
+    A new folder gets an empty one, so that a killed write can be repeated.
+    """
     if (stored := objects.get(_STATE_KEY)) is None:
         objects.put({_STATE_KEY: b"{}"})
     with suppress(msgspec.DecodeError):
@@ -217,7 +223,10 @@ def _encode(table: Table, rows: pa.Table) -> bytes:
 
 
 def _is_as_written(objects: Objects, key: str, written: _Written) -> bool:
-    """A bucket checks its own bytes. On a disk they can change while the file's version stays."""
+    """Whether a file is unchanged.
+
+    On S3 its version shows that; on a disk it is hashed, as it may be damaged.
+    """
     if objects.remote:
         return objects.version(key) == written.version
     return bool((stored := objects.get(key)) and sha256(stored.data).hexdigest() == written.sha256)
@@ -231,7 +240,7 @@ def _put(objects: Objects, key: str, data: bytes, made_from: str) -> _Written:
 def _describe(
     objects: Objects, state: _State, exported: Exported, survey: Survey, runs: Mapping[str, int]
 ) -> None:
-    """Writes the files beside the runs, where they differ. `runs` are by input id."""
+    """Writes the GPU table, the card and the checksums, if they have changed. `runs` are by input id."""
     gpus = _encode(GPUS, flat.gpus().select(GPUS.schema.names))
     hashes = {key: each.sha256 for key, each in state.files.items()} | {GPUS_KEY: sha256(gpus).hexdigest()}
     checksums = "".join(f"{hashes[key]}  {key}\n" for key in sorted(hashes)).encode()

@@ -1,4 +1,4 @@
-"""What is made from the tables: the dataset and the report, with their checks."""
+"""The assets that are made from the tables: the dataset and the report, with their checks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -84,7 +84,7 @@ def dataset(context: dg.AssetExecutionContext, ledger: LedgerResource) -> StepRe
 
 
 def _miscounted(source: RunSource, written: Exported) -> Iterator[str]:
-    """Counts the rows of the files, and the runs of the store, apart from the code that wrote the files."""
+    """Compares the files' row counts with the store's, independently of the code that wrote the files."""
     expected = Counter(metadata.count_values(source.runs().select("dataset_table")))
     folder = Dataset.at(written.location)
     for table in sorted({*expected, *written.runs}):
@@ -113,7 +113,7 @@ def report(context: dg.AssetExecutionContext, ledger: LedgerResource) -> dg.Mate
 
 
 class _OwnCollections(Ledger):
-    """The store without public sources, whose millions of runs hold nothing that the user can mend."""
+    """The store without its public sources, whose regressions the user cannot fix."""
 
     def source(self) -> RunSource:
         store, survey = self.open_whole()

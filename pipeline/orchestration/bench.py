@@ -68,6 +68,7 @@ def gpu_benchmarks(
 
 
 def _why_not(context: dg.AssetExecutionContext, config: BenchConfig) -> str:
+    """The reason not to measure in this run, or an empty string to go ahead."""
     is_alone = choosing.selected_assets(context) & {*SOURCES, *STAGES} == {"gpu_benchmarks"}
     if not context.selected_asset_keys or not (is_alone or config.model_dump() != BenchConfig().model_dump()):
         return "Not asked to measure. Materialize it alone, or set enabled in the launchpad."

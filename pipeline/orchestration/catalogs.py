@@ -69,7 +69,7 @@ def _asset(catalog: Catalog) -> dg.AssetsDefinition:
             choosing.asks_by_name(context),
         )
         named_parts = [part for asset, part in parts.items() if by_name and asset in selected]
-        if selected == {name, *parts}:  # as under "Materialize all" of the group, which chooses nothing
+        if selected == {name, *parts}:  # "Materialize all" on the group does not ask for every system
             named_parts = []
         taken: dict[str, dict[str, Any]] = {}
         with ledger.opened(context) as opened:
@@ -90,7 +90,7 @@ def _asset(catalog: Catalog) -> dg.AssetsDefinition:
 def _patterns(
     catalog: Catalog, config: CatalogConfig, parts: list[str], is_scheduled: bool, held: Holdings
 ) -> list[str]:
-    """Of the files to take. A source with parts is taken whole only if that is asked for in so many words."""
+    """The patterns of the files to ingest. All of a source with parts is taken only on explicit request."""
     if parts and config.filter:
         raise UsageError(f"a filter goes with {catalog.name} itself, and not with the assets of its systems.")
     if parts:

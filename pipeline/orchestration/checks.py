@@ -1,4 +1,4 @@
-"""The checks that sources have, and how a check names its faults."""
+"""The checks that source assets have, and how a check reports its faults."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -38,7 +38,7 @@ def specs(asset: str, *names: str, blocking: bool = False) -> list[dg.AssetCheck
 def verdict(
     asset: str, name: str, faults: Iterable[str], more: Mapping[str, int] | None = None
 ) -> dg.AssetCheckResult:
-    """A check that passes if there is no fault. A fault names its subject, then a colon and what is wrong."""
+    """A check's result, which passes if there are no faults. Write each fault as `subject: what is wrong`."""
     found = [" ".join(for_the_ui(fault).splitlines()) for fault in dict.fromkeys(faults)]
     others = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
     reasons = {FAULTS_KEY: "\n".join(found[:_FAULTS_LISTED])} if found else {}
@@ -62,7 +62,7 @@ def keys_in(context: dg.SensorEvaluationContext) -> list[dg.AssetCheckKey]:
 
 
 def last_results(instance: dg.DagsterInstance, keys: list[dg.AssetCheckKey]) -> list[dg.AssetCheckEvaluation]:
-    """Of those of these checks that have a result."""
+    """The latest result of each of these checks that has run."""
     summaries = instance.event_log_storage.get_asset_check_summary_records(keys).values()
     records = (summary.last_completed_check_execution_record for summary in summaries)
     return [

@@ -1,4 +1,4 @@
-"""What every upstream's asset shares: its run configuration, and retries on a failure that may pass."""
+"""What every upstream's asset shares: its run configuration, and retries after a transient failure."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,12 +21,15 @@ class FetchConfig(dg.Config):
     )
     revision: str = Field(default="", description="A branch, tag or commit. Empty for the newest.")
     offline: bool = Field(default=False, description="Use what the store has fetched before.")
-    retry: bool = Field(default=True, description="Try again after a failure that may pass.")
+    retry: bool = Field(default=True, description="Try again after a transient failure.")
 
 
 @contextmanager
 def retrying(context: dg.AssetExecutionContext, config: FetchConfig, upstream: str) -> Iterator[None]:
-    """In place of Dagster's RetryPolicy, which also retries a step that was terminated."""
+    """Retries the step after a transient SourceError.
+
+    Dagster's RetryPolicy would also retry a terminated step.
+    """
     try:
         yield
     except SourceError as error:

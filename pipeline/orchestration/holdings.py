@@ -22,7 +22,7 @@ from pipeline.store.survey import StoredInput
 
 
 def asset_name(*words: str) -> str:
-    """Of a catalog, or of a catalog and one of its parts."""
+    """The asset's name for a catalog, or for a catalog and one of its parts."""
     return "_".join(words).replace("-", "_")
 
 
@@ -37,7 +37,7 @@ FOLDERS = {
     **{asset_name(each.name): (each, "") for each in CATALOGS.values()},
 }
 PARTS = [asset for asset, (_, folder) in FOLDERS.items() if folder]
-# By asset, whether an input is its own.
+# For each source asset, a test of whether an input belongs to it.
 SOURCES: Mapping[str, Callable[[StoredInput], bool]] = {
     "tables": lambda stored: stored.format == kernelbench_upstream.FORMAT,
     "local_files": lambda stored: not stored.origin.startswith("github:") and not is_sample(stored),
@@ -57,7 +57,7 @@ class Holdings:
         return list(filter(SOURCES[asset], self.inputs))
 
     def version(self, asset: str | None = None) -> dg.DataVersion:
-        """Of a source's runs, or of the whole store."""
+        """The data version of one source asset, or of the whole store."""
         inputs = self.of(asset) if asset else self.inputs
         return metadata.data_version([self.store.location, *((each.id, each.runs) for each in inputs)])
 
@@ -72,7 +72,7 @@ class Holdings:
         )
 
     def rejected(self, inputs: Sequence[StoredInput]) -> dg.JsonMetadataValue:
-        """By reason. A file's earlier versions do not count, nor does a file that has left the inbox."""
+        """Counts rejects by reason, in the newest version of each file that has not left the inbox."""
         newest = {(each.origin, each.collection): each for each in inputs}
         standing = [
             each
@@ -84,7 +84,7 @@ class Holdings:
         )
 
     def samples(self) -> dict[str, int]:
-        """A figure for any asset that has them among its runs."""
+        """Metadata that says how many of the store's runs are the package's samples, if any are."""
         count = sum(each.runs for each in self.of("h100_samples"))
         return {"of which samples": count} if count else {}
 

@@ -36,7 +36,7 @@ JOBS = [main_job, inbox_job, report_job]
 
 
 def _request(assets: list[str]) -> dg.RunRequest:
-    """Automation conditions see that a run takes care of an asset only if the run names it."""
+    """Requests a run of these assets by name, which is the only way that automation conditions notice it."""
     config = dg.RunConfig({"local_files": LocalConfig(quiet_seconds=QUIET_SECONDS)})
     return dg.RunRequest(run_config=config, asset_selection=list(map(dg.AssetKey, assets)))
 
@@ -46,7 +46,7 @@ def inbox_run() -> dg.RunRequest:
 
 
 def _daily_run(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
-    """It plans only the sources that it will try, so that no other is shown as running or failed."""
+    """Requests only the sources that will be tried, so that no other is shown as running or failed."""
     cron_setting()
     try:
         optional = choosing.scheduled_sources()
@@ -66,19 +66,19 @@ _schedule = partial(
 
 
 def cron_setting() -> str:
-    """Raises UsageError."""
+    """The cron schedule in KLEDGER_SCHEDULE, or the default. Raises UsageError if it is invalid."""
     cron = os.environ.get("KLEDGER_SCHEDULE") or _DAILY
     try:
         _schedule(cron_schedule=cron)
     except dg.DagsterInvalidDefinitionError:
         raise UsageError(
-            f'KLEDGER_SCHEDULE is "{cron}", which is no cron schedule. Write it as in "{_DAILY}".'
+            f'KLEDGER_SCHEDULE is "{cron}", which is not a cron schedule. Write it as in "{_DAILY}".'
         ) from None
     return cron
 
 
 def daily_schedule() -> dg.ScheduleDefinition:
-    """With a wrong KLEDGER_SCHEDULE, its description and its failed ticks say so, and all else works."""
+    """The schedule. An invalid KLEDGER_SCHEDULE fails its ticks, and does not stop the rest from loading."""
     try:
         return _schedule(cron_schedule=cron_setting())
     except UsageError as error:

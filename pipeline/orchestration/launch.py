@@ -32,8 +32,8 @@ _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 @dataclass
 class Materialised:
     summary: Summary
-    unfetched: dict[str, str] = field(default_factory=dict)  # why, by the asset that fetches
-    failures: list[str] = field(default_factory=list)  # of any other step or check
+    unfetched: dict[str, str] = field(default_factory=dict)  # the error of each asset that could not fetch
+    failures: list[str] = field(default_factory=list)  # the errors of all other steps and checks
     warnings: list[str] = field(default_factory=list)
 
 
@@ -47,7 +47,8 @@ def materialise(
     """Runs the assets that write the store. With DAGSTER_HOME set, the runs show in that instance's UI."""
     Ledger(ledger.store).create()
     result = Materialised(Summary(Store(ledger.store).location))
-    # KernelBench goes first, as local results may take its problem modules. It may fail and hold up nothing.
+    # KernelBench goes first, as local results may use its problem modules. Each item is a run of its own, so
+    # that one failure does not stop the others.
     runs: list[tuple[Sequence[str], Mapping[str, dg.Config]]] = [
         (upstream.STAGES, {"fetched": fetch}),
         (["local_files", *["h100_samples"] * samples], {}),

@@ -108,7 +108,7 @@ def h100_samples(context: dg.AssetExecutionContext, ledger: LedgerResource) -> S
 def _ingest(
     ledger: Ledger, files: Sequence[FoundFile], *, replace: bool = False, dry_run: bool = False
 ) -> Summary:
-    """A file that was withdrawn with `kledger remove` is left out until it changes."""
+    """Ingests files. One that `kledger remove` withdrew is skipped until it changes."""
     if dry_run:
         ledger = Ledger(ledger.store)  # other processes cannot see a dry run's store
     with ledger.writing(dry_run) as store, ledger.pool(processes_for(files), cluster=bool(files)) as workers:
@@ -127,7 +127,10 @@ def _named(files: Sequence[FoundFile], names: Sequence[str], inbox: Path) -> lis
 
 
 def _rewritten(held: Holdings, files: Sequence[FoundFile]) -> Iterator[dict[str, Any]]:
-    """The files that have lost entries of their last version, which the store takes for a new measurement."""
+    """The files whose new version lacks entries of the previous one.
+
+    The store takes such a file for a new measurement, but it may have been a correction.
+    """
     history = InputHistory(held.inputs, {})
     for file in files:
         versions = history.of(file.path).versions
@@ -154,7 +157,7 @@ def _entry_keys(held: Holdings, version: Sequence[StoredInput]) -> set[int]:
 
 
 def _needing_attention(summary: Summary) -> list[dict[str, Any]]:
-    """Refused files first, then unread ones, rejected entries, and files that are no results."""
+    """Lists refused files, then unread ones, rejected entries, and files that hold no results."""
     rows = [
         *((file.origin, None, "refused", file.error) for file in summary.files if file.error),
         *((origin, None, "not read", reason) for origin, reason in summary.unread.items()),

@@ -44,7 +44,7 @@ def column_schema(table: Table) -> dg.TableSchema:
 
 
 def as_table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
-    """There must be a row."""
+    """Table metadata from one or more rows."""
     cells = [{name: _cell(value) for name, value in row.items()} for row in rows]
     whole = {name: all(type(row[name]) in (int, type(None)) for row in cells) for name in cells[0]}
     schema = dg.TableSchema.from_name_type_dict({name: "int" if whole[name] else "string" for name in whole})
@@ -52,7 +52,7 @@ def as_table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
 
 
 def listing(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """For an asset that is these rows."""
+    """The row count, schema and preview of an asset that consists of these rows."""
     if not rows:
         return {"dagster/row_count": 0}
     table = as_table(rows[:PREVIEW_ROWS])
@@ -60,7 +60,7 @@ def listing(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def of_runs(runs: pl.LazyFrame) -> dict[str, Any]:
-    """For an asset that is these runs."""
+    """The flag counts and preview of an asset that consists of these runs."""
     flagged = noteworthy(count_values(runs.select(pl.col("flags").explode().drop_nulls())))
     return {"flagged": counts(flagged)} | preview(runs.select(_RUN_PREVIEW))
 
@@ -91,6 +91,7 @@ def _cell(value: Any) -> str | int | None:
 
 
 def for_the_ui(message: str) -> str:
+    """Rewrites the command-line flags in a message as launchpad settings, or as keys of kledger.toml."""
     for pattern, replacement in _REWRITES:
         message = re.sub(pattern, replacement, message)
     return message

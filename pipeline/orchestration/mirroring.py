@@ -1,4 +1,4 @@
-"""Records in Dagster what the store holds of each source, for writes that no step of this instance recorded.
+"""Reports to Dagster the writes that happened outside it, such as those of `kledger ingest`.
 
 The events are materializations, as the UI says "Never materialized" of an asset that has only observations.
 """
@@ -22,7 +22,7 @@ def shown(instance: dg.DagsterInstance) -> dict[str, dg.AssetMaterialization]:
 
 
 def mirror(instance: dg.DagsterInstance, held: Holdings, check_keys: list[dg.AssetCheckKey]) -> list[str]:
-    """Gives the assets that it changed."""
+    """Updates the source assets to match the store. Returns the names of those that it changed."""
     before = shown(instance)
     versions = {asset: (each.tags or {}).get(_VERSION_TAG) for asset, each in before.items()}
     outdated = {
@@ -68,6 +68,7 @@ def mirror(instance: dg.DagsterInstance, held: Holdings, check_keys: list[dg.Ass
 
 
 def _whole_of(asset: str) -> str:
+    """The asset of the whole catalog for one of its parts, and any other asset itself."""
     return FOLDERS[asset][0].name if asset in PARTS else asset
 
 

@@ -18,7 +18,7 @@ _FAULTS_A_CHECK = 10
 
 
 def addresses() -> dict[str, Any]:
-    """An Apprise for each address, by a digest of it. They hold secrets, so no message quotes them."""
+    """An Apprise client for each address, keyed by a digest. Addresses hold secrets, so never quote them."""
     if not (setting := os.environ.get("KLEDGER_NOTIFY", "").strip()):
         return {}
     try:
@@ -74,7 +74,7 @@ def _digest(text: str) -> str:
 
 
 def _subject(check: str, fault: str) -> str:
-    """A regression's figures move from night to night, and it is still the same one."""
+    """A key for a fault that leaves out its figures, which change from night to night for one regression."""
     return _digest(f"{check} {fault.partition(': ')[0].partition(' since ')[0]}")
 
 

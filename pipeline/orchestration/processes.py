@@ -18,15 +18,16 @@ from pipeline.workers import repeated
 Status = dg.DagsterRunStatus
 
 _PROCESS_TAG = "kledger/process"
-_UNNOTED_FOR_SECONDS = 120  # a run notes its process as soon as it has started
+_UNNOTED_FOR_SECONDS = 120  # a live run tags itself with its process long before this
 _LOOK_EVERY_SECONDS = 0.5
-# Terminate sends an interrupt of its own, which goes first. A step that waits for a retry hears neither.
+# Terminate sends its own interrupt first, so ours waits. A step that is waiting to retry ignores both, so the
+# process then exits.
 _INTERRUPT_AFTER_LOOKS, _EXIT_AFTER_LOOKS = 2, 8
 
 
 @contextmanager
 def watched(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterator[None]:
-    """For the process that executes `run`."""
+    """Tags `run` with this process, and stops the process if the run is cancelled or marked as ended."""
     if instance.is_ephemeral or not instance.get_run_by_id(run.run_id):
         yield
         return
@@ -64,13 +65,13 @@ def at_work(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
 
 
 def pid_of(run: dg.DagsterRun) -> int | None:
-    """None for a run of another machine's."""
+    """The id of the run's process, or None if it runs on another machine."""
     host, pid, _ = (_noted(run) or "::").rsplit(":", 2)
     return int(pid) if host == socket.gethostname() else None
 
 
 def end_dead_runs(instance: dg.DagsterInstance, location: str | None) -> int:
-    """Gives how many there were. Another machine's runs are left to that machine."""
+    """Ends the runs whose process on this machine has died, and returns their number."""
     started = instance.get_run_records(dg.RunsFilter(statuses=[Status.STARTED, Status.CANCELING]))
     dead = [record.dagster_run.run_id for record in started if _is_dead(record, location)]
     runs = [run for run in map(instance.get_run_by_id, dead) if run and not run.is_finished]
@@ -83,7 +84,7 @@ def end_dead_runs(instance: dg.DagsterInstance, location: str | None) -> int:
 
 
 def _noted(run: dg.DagsterRun) -> str | None:
-    """A run that repeats another starts with the other's tags."""
+    """The process in the run's tag. A retry inherits its parent run's tags, so the run id must match."""
     run_id, _, identity = run.tags.get(_PROCESS_TAG, "").partition(" ")
     return identity if run_id == run.run_id else None
 
@@ -98,7 +99,10 @@ def _is_dead(record: dg.RunRecord, location: str | None) -> bool:
 
 
 def _identity(pid: int) -> str:
-    """With the seconds from boot to its start, as a pid can be given out again. Empty if it is gone."""
+    """`host:pid:start time` of a process, or empty if it is gone.
+
+    The start time guards against reused pids.
+    """
     with suppress(psutil.NoSuchProcess):
         if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
             return f"{socket.gethostname()}:{pid}:{process.create_time() - psutil.boot_time():.1f}"

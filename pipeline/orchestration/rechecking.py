@@ -29,7 +29,7 @@ _PARALLEL_FROM_TASKS = 8
 
 @dataclass
 class Faults:
-    """By the name of the check."""
+    """The faults that each check found. The fields are named after the checks."""
 
     schema: list[str] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Faults:
     counts: list[str] = field(default_factory=list)
 
     def add_manifests(self, tables: Sequence[pa.Table], resources: set[str]) -> None:
-        """`tables` have rows of `runs` or `resources`, and `resources` are the digests that exist."""
+        """Checks rows of `runs` or `resources`. The argument `resources` has the digests that exist."""
         found = ManifestCheck()
         for rows in tables:
             found.add(rows)
@@ -47,7 +47,7 @@ class Faults:
 
 
 def unchecked(store: Store, inputs: Sequence[StoredInput]) -> list[StoredInput]:
-    """Those that have not passed yet. The store's cache remembers, so a fault is found until it is mended."""
+    """The inputs that have not passed the checks yet. One that failed is checked again until it is fixed."""
     passed = _passed(store)
     return [each for each in inputs if passed.get(each.id) != each.runs]
 
@@ -99,7 +99,7 @@ def _passed(store: Store) -> dict[str, int | None]:
 def _check_runs(
     store: Store, segments: Sequence[tuple[Part, list[str]]]
 ) -> tuple[Faults, Counter[str], pa.Array]:
-    """Also gives their number by input, and the digests that they refer to."""
+    """Returns the runs' faults, their number by input, and the digests that they refer to."""
     columns = ["run_digest", "manifest", "input_id", *REFERENCES]
     runs = pa.concat_tables(
         among(store.table_files.rows(RUNS, part, columns), "input_id", pa.array(ids, TEXT))
@@ -111,7 +111,7 @@ def _check_runs(
 
 
 def _check_resources(store: Store, digests: list[str]) -> tuple[Faults, pa.Array]:
-    """Also gives the digests that they refer to, which may be in another batch."""
+    """Returns the resources' faults, and the digests that they refer to, which may be in another batch."""
     resources = store.resources(digests)
     found = ManifestCheck().add(as_rows(resources))
     faults = Faults(found.invalid, found.misnamed, missing_faults(set(digests) - resources.keys()))

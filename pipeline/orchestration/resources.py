@@ -53,7 +53,7 @@ class LedgerResource(dg.ConfigurableResource["LedgerResource"]):
 
     @contextmanager
     def opened(self, context: StepContext, doing: str = "Preparing") -> Iterator[Ledger]:
-        """The ledger, its store made if need be. An error that a user can mend fails the step in one line."""
+        """Opens the ledger, creating its store if need be. A LedgerError fails the step with one line."""
         try:
             with _logged(context, doing) as progress:
                 cluster = self.cluster or os.environ.get("KLEDGER_CLUSTER")
@@ -64,7 +64,7 @@ class LedgerResource(dg.ConfigurableResource["LedgerResource"]):
             raise failure(str(error)) from None
 
     def holdings(self, ledger: Ledger, *, whole: bool = False) -> Holdings:
-        """With `whole`, it raises LedgerError if damage to the store may have left rows out."""
+        """What the store holds. With `whole`, it raises LedgerError if the store is damaged."""
         store, survey = ledger.open_whole() if whole else ledger.open()
         return Holdings(store, survey.inputs, inbox_folder(self.inbox))
 
@@ -90,6 +90,9 @@ def _logged(context: StepContext, doing: str) -> Iterator[Progress]:
 
 
 def failure(message: str, *, unfetched: bool = False) -> dg.Failure:
-    """`kledger run` prints the message as it is, and the UI in its own terms."""
+    """A step's failure.
+
+    Its metadata keeps the original message for `kledger run`, and the UI gets its own.
+    """
     metadata: dict[str, str | bool] = {AS_PRINTED_KEY: message, "unfetched": unfetched}
     return dg.Failure(for_the_ui(message), metadata)

@@ -42,7 +42,7 @@ def inbox_sensor(context: dg.SensorEvaluationContext, ledger: LedgerResource) ->
 
 
 def _identity(store: Store) -> str:
-    """Differs too for a store that was deleted and made again in the same place."""
+    """Identifies a store. It changes if the store is deleted and created again in the same place."""
     return f"{store.location} {store.objects.version(FORMAT_KEY)}"
 
 

@@ -22,7 +22,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def prepare_home(home: Path) -> None:
-    """Gives it our dagster.yaml, or adds to its own the sections that it lacks."""
+    """Copies our dagster.yaml into DAGSTER_HOME, or adds the missing sections to the one that is there."""
     home.mkdir(parents=True, exist_ok=True)
     if not (path := home / DAGSTER_SETTINGS.name).exists():
         shutil.copyfile(DAGSTER_SETTINGS, path)
@@ -37,7 +37,7 @@ def prepare_home(home: Path) -> None:
 
 
 def serve(home: Path, host: str, port: int, variables: Mapping[str, str]) -> int:
-    """Until a signal stops it, or Dagster ends. Gives the exit status."""
+    """Runs Dagster until it ends or a signal stops it, and returns the exit status."""
     command = [sys.executable, "-m", "dagster", "dev", "-w", str(WORKSPACE), "-h", host, "-p", str(port)]
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
@@ -64,7 +64,10 @@ def serve(home: Path, host: str, port: int, variables: Mapping[str, str]) -> int
 
 
 def _kill_session(leader: int) -> set[int]:
-    """The store and Dagster's history both survive a crash at any point. Gives the processes' ids."""
+    """Kills Dagster and all its descendants, and returns their pids.
+
+    The store and its history survive that.
+    """
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess):
         family = psutil.Process(leader).children(recursive=True)

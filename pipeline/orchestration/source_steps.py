@@ -31,7 +31,7 @@ def spec(name: str, description: str, kinds: set[str], group: str = "sources", *
 
 
 def took_in(context: dg.AssetExecutionContext, summary: Summary) -> dict[str, Any]:
-    """Logs what a step did to the store, and gives its figures."""
+    """Logs the warnings of a step's ingestion, and returns its counts as metadata."""
     if collected := whole_run.get():
         collected.extend(summary)
     for file in summary.files:
@@ -63,15 +63,17 @@ def results(
     why_not: str = "",
     faults: Mapping[str, Iterable[str]] | None = None,
 ) -> StepResults:
-    """`taken` has more figures for each asset that the step took in, and `why_not` explains the others.
+    """Yields the materializations and check results that end a source's step.
 
-    `faults` are for checks that only the step can judge, by name.
+    `taken` has extra metadata for each asset that the step ingested, and `why_not` says why the others were
+    skipped. `faults` has the faults of the checks that the step made itself, by check name.
     """
     selected = [name for name in SOURCES if dg.AssetKey(name) in context.selected_asset_keys]
     absent = [name for name in selected if name not in taken and not held.of(name)]
     if set(selected) - taken.keys():
         context.log.info(why_not)
-    # Dagster shows whatever a failed run planned and did not materialize as failed. This takes the plan back.
+    # If the run fails, Dagster shows every asset that it planned and did not materialize as failed. Wiping
+    # the skipped assets prevents that.
     context.instance.wipe_assets(list(map(dg.AssetKey, absent)))
     for name in selected:
         if name in absent:

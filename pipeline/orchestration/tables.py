@@ -19,8 +19,9 @@ _PREVIEW_COLUMNS = {
     "rejects": ("origin", "position", "reason", "message"),
 }
 
-# Dagster's eager() waits for every dependency to exist, and ignores one that was updated in a run that
-# also planned this asset, even if that run then failed or was stopped.
+# Refreshes an asset after its dependencies. Dagster's eager() would wait for all of them to exist, and
+# ignores one that was updated in a run that also planned this asset, even if that run then failed or was
+# stopped.
 _UPDATED_ELSEWHERE = (When.any_deps_updated() | When.initial_evaluation()).since(When.newly_requested())
 _LEFT_BEHIND = When.any_deps_match(When.newly_updated()).since(When.newly_requested() | When.newly_updated())
 
@@ -40,8 +41,8 @@ def _asset(table: Table) -> dg.AssetsDefinition:
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             return dg.Output(None, metadata=figures, data_version=held.version())
 
-    # Dagster skips a step if any of its inputs yields nothing, as a source does that was not asked for.
-    # It skips a step with one input of many sources only if none of them yields anything.
+    # Dagster skips a step if any of its inputs yields nothing, which a skipped source does. So all sources
+    # feed one input, and the step is skipped only if none of them yields anything.
     @dg.graph_asset(
         name=table.name,
         description=f"One row per {table.one_row_per}.",

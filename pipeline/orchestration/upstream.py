@@ -157,7 +157,7 @@ def published_intact(context: dg.AssetCheckExecutionContext, ledger: LedgerResou
 
 
 def stages_in(held: Holdings) -> dict[str, dict[str, Any]]:
-    """The figures of each stage, for runs that reached the store without this instance."""
+    """The metadata of each stage, for runs that reached the store outside this Dagster instance."""
     figures = dict.fromkeys(STAGES[1:4], held.figures("tables") | _COLUMNS)
     bundled = _of_bundles(held)
     return (
@@ -191,7 +191,7 @@ def _stage(store: Store, inputs: Sequence[Input]) -> str:
 
 
 def _staged(context: dg.AssetExecutionContext, held: Holdings) -> list[Input]:
-    """What `fetched` left in this store, in this run or else last. Failing that, upstream's stored files."""
+    """The inputs that `fetched` staged in this run, else its latest ones, else upstream's stored inputs."""
     name = "latest"
     for record in context.instance.fetch_materializations(fetched.key, limit=10).records:
         if record.run_id == context.run.run_id and record.asset_materialization:
@@ -213,7 +213,7 @@ def _faults(store: Store, files: Sequence[tuple[Converted, list[Rows]]]) -> Faul
 
 
 def _miscounted(store: Store, files: Sequence[tuple[Converted, list[Rows]]]) -> Iterator[str]:
-    """Counts each file's entries apart from its reader."""
+    """Compares each file's runs and rejects with a count of its entries that is independent of the reader."""
     for each, slices in (file for file in files if not file[0].error):
         given = sum(len(rows.runs) + len(rows.rejects) for rows in slices)
         if (entries := len(reader.problems_in(store.blobs.get(str(each.input.digest))))) != given:

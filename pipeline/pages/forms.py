@@ -1,4 +1,4 @@
-"""A question's form, from its signature, with choices from the data."""
+"""Builds a question's form from its signature, with choices from the data."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -60,8 +60,10 @@ def fields_of(
     shapes: Shapes | None,
     seen: Mapping[str, list[str]],
 ) -> list[FormField]:
-    """`shapes` are those of the operation that is asked about, and `seen` has the choices that its answer
-    shows.
+    """The fields of a question's form, filled in with `values`.
+
+    `shapes` are those of the operation that is asked about. `seen` overrides an argument's choices with those
+    that occur in the answer.
     """
     fields: list[FormField] = []
     for each in arguments_of(QUESTIONS[question]):

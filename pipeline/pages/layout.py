@@ -18,7 +18,7 @@ from pipeline.signatures import as_command
 
 
 class SourceQuestions(Questions):
-    """Asks every question of one source, which keeps what it has counted."""
+    """Asks every question of one open source, so that they share its cached counts."""
 
     def __init__(self, source: RunSource) -> None:
         self.source = source
@@ -28,7 +28,7 @@ class SourceQuestions(Questions):
 
 
 class View(NamedTuple):
-    """An answer on a page, or the message in its place."""
+    """An answer on a page, or the error message in its place."""
 
     title: str
     command: str

@@ -1,4 +1,4 @@
-"""The report: which questions each section asks. Every figure in it is an answer's."""
+"""The report: the questions that each section asks. It computes no figure of its own."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Section(NamedTuple):
 
 
 def render_report(source: RunSource) -> str:
-    """The whole page. It names no clock time and no folder, so the same tables give the same page."""
+    """Renders the page. It has no timestamp and no local path, so the same tables give the same page."""
     shown = [
         (section, [_view(source, each) for each in section.questions[: section.most]])
         for section in sections(source)
@@ -108,7 +108,7 @@ def sections(source: RunSource) -> list[Section]:
 
 
 def _leaderboards(source: RunSource) -> Iterator[ReportItem]:
-    """Also by each label that varies within a collection, such as the turn."""
+    """The leaderboard, and one by each label that varies within a collection, such as the turn."""
     yield ReportItem("All models", "leaderboard")
     labels = (
         source.runs(tables=[KERNELBENCH])
@@ -129,7 +129,7 @@ def _leaderboards(source: RunSource) -> Iterator[ReportItem]:
 
 
 def _scores(kernels: pl.DataFrame) -> Iterator[ReportItem]:
-    """Against the baseline that came with them, as on the leaderboard."""
+    """A score for each candidate, against its own collection's baseline if there is one."""
     own_baseline = set(kernels.filter(implementation=EAGER)["collection"])
     candidates = kernels.filter(col("role").ne_missing("baseline"), col("implementation") != EAGER)
     name = pl.concat_str(
@@ -179,7 +179,7 @@ def _large(source: RunSource) -> set[str]:
 
 
 def _trends(source: RunSource) -> Iterator[ReportItem]:
-    """Each collection in which something was measured again, the longest series first."""
+    """Regressions and history for each collection with repeated measurements, the longest series first."""
     own = source.runs(source.collections.keys() - _large(source) - source.public)
     times = own.group_by("collection", "external_id", "gpu_name")
     longest = (
@@ -195,7 +195,11 @@ def _trends(source: RunSource) -> Iterator[ReportItem]:
 
 
 def _versions(source: RunSource) -> Section:
-    """For each framework, the newest step that is quick to compare, on the GPU where it has the most runs."""
+    """Comparisons of consecutive versions of a framework.
+
+    First comes each framework's newest upgrade that is small enough to compare quickly, on the GPU with the
+    most runs.
+    """
 
     def merit(step: tuple[Release, Release]) -> tuple[object, ...]:
         runs = sum(each.runs for each in step)

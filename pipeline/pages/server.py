@@ -1,4 +1,4 @@
-"""The live pages: a route for each question, which reads its address as its command reads its flags."""
+"""The live pages. Each question has a route, whose query string is parsed like the flags of its command."""
 
 import ipaddress
 from collections.abc import Callable, Collection, Mapping
@@ -48,7 +48,7 @@ _shapes_of = cached(LRUCache(32), lock=Lock())(suggestions.shapes_of)
 
 class Pages:
     def __init__(self, ledger: Ledger, parse: Parser, hosts: Collection[str]) -> None:
-        """`hosts` are the names that it answers to, beside any address in numbers."""
+        """`hosts` are the host names that it answers to, besides localhost and any IP address."""
         self._ledger, self._parse, self._hosts = ledger, parse, {"localhost", *map(str.lower, hosts)}
         self._opening, self._turns = Lock(), BoundedSemaphore(_ANSWERED_AT_ONCE)
         self._source = ledger.source()
@@ -81,7 +81,7 @@ class Pages:
         return response
 
     def _is_for_us(self, host: str) -> bool:
-        """Another site could point a name of its own at this machine. It cannot do that with an address."""
+        """Guards against DNS rebinding, where another site points its own host name at this machine."""
         with suppress(ValueError):
             return bool(ipaddress.ip_address(host))
         return host in self._hosts
@@ -122,7 +122,7 @@ class Pages:
             values = self._parse(name, as_words(QUESTIONS[name], values))
             if values.get("limit", 0) > _MOST_ROWS_LISTED:
                 raise UsageError(
-                    f"a page lists at most {_MOST_ROWS_LISTED:,} runs. The command has no such bound."
+                    f"a page lists at most {_MOST_ROWS_LISTED:,} runs. The command has no such limit."
                 )
             outcome = QUESTIONS[name](SourceQuestions(source), **values)
             outcome.snapshot = source.snapshot
@@ -152,7 +152,7 @@ def address_of(link: Link) -> str:
 
 
 def _values_in(name: str, query: list[tuple[str, str]], shapes: suggestions.Shapes | None) -> dict[str, Any]:
-    """The texts of each argument. A form gives each size a field of its own, as `where.m`."""
+    """Groups a query string's values by argument. A form sends each size separately, as in `where.m=4096`."""
     known = {each.name: each for each in arguments_of(QUESTIONS[name]) if not each.is_path}
     values: dict[str, list[str]] = {}
     for key, text in query:
@@ -160,7 +160,7 @@ def _values_in(name: str, query: list[tuple[str, str]], shapes: suggestions.Shap
         if argument == "all":
             continue
         if argument not in known:
-            raise UsageError(f'"{key}" is no parameter of {name}. It takes: {", ".join(known) or "none"}.')
+            raise UsageError(f'"{key}" is not a parameter of {name}. It takes: {", ".join(known) or "none"}.')
         # The form may still hold the sizes of another operation, or the one that is now plotted against.
         is_stale = size and shapes and (size not in shapes.values or ("along", size) in query)
         if not is_stale and not (known[argument].kind is bool and text.lower() in ("0", "false")):

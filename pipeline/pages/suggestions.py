@@ -1,7 +1,4 @@
-"""Questions that are worth asking of a source, and the values that their arguments may take.
-
-No figure comes from here.
-"""
+"""Suggests questions to ask of a store, and values for their arguments. Answers do not depend on it."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -29,7 +26,7 @@ class Shapes(NamedTuple):
 
 
 def shapes_of(source: RunSource, operation: str) -> Shapes:
-    """From the first runs of an operation. Raises LedgerError if it has none."""
+    """An operation's measured shapes, from a sample of its runs. Raises LedgerError if it has none."""
     found = Matches.of(source, Search(operation, (), {}, None))
     listed = operations()[found.operation] if found.operation else None
     sizes = [work_field(name) for name in listed.dimensions] if listed else [col("parameters")]
@@ -66,14 +63,14 @@ def shapes_of(source: RunSource, operation: str) -> Shapes:
 
 
 def _merit(value: object) -> float:
-    """Most sweeps have the powers of two, and bf16."""
+    """How good a value is as an example. Most sweeps have bf16, and powers of two near 4096."""
     if type(value) is not int or value < 1:
         return value in ("bf16", None)
     return -abs(log2(value) - _USUAL_SIZE) - 100 * (value.bit_count() > 1)
 
 
 def held_operations(source: RunSource) -> list[str]:
-    """The catalogue's come first."""
+    """The operations that have runs, those of the catalogue first."""
     held = {table for table, _ in source.kinds} - {KERNELBENCH, OTHER}
     return [*(name for name in operations() if name in held), *sorted(held - operations().keys())]
 
@@ -104,7 +101,7 @@ def releases(source: RunSource) -> list[Release]:
 
 
 def upgrades(source: RunSource) -> Iterator[tuple[Release, Release]]:
-    """Each version with the next. One with a tenth of the runs of its framework's largest is passed over."""
+    """Pairs each version with the next, skipping any with under a tenth of the runs of the largest."""
     every = releases(source)
     for key in dict.fromkeys(each[:2] for each in every):
         own = [each for each in every if each[:2] == key]

@@ -1,1 +1,4 @@
-"""The one engine behind every question: runs as a frame, two keys, pairs and series, and an `Answer` each."""
+"""Answers the questions.
+
+Runs are loaded as a frame, grouped into pairs or series, and shown as an `Answer`.
+"""

@@ -1,4 +1,4 @@
-"""The runs that one state of a store has and another lacks."""
+"""`changes`: the runs that were added or withdrawn between two states of a store."""
 
 import polars as pl
 
@@ -12,9 +12,10 @@ _OF_A_RUN = ("run_digest", "collection", "external_id", "status", "latency_ns", 
 
 
 def changes_between(before: Store, after: Store) -> pl.DataFrame:
-    """One row for each run that was added or withdrawn. One that came and went again is neither.
+    """One row for each run that was added or withdrawn, with the time of that in `at`.
 
-    `at` is when that happened. A run that a rebuild gave another digest is both, and has no `action`.
+    A run that came and went again is not listed. One whose digest changed in a rebuild is listed as both,
+    with no `action`.
     """
     return read_again_if_overlapped(after, lambda: _changes(before, after))
 
@@ -50,7 +51,7 @@ def _changes(before: Store, after: Store) -> pl.DataFrame:
 
 
 def _times() -> dict[str, pl.Expr]:
-    """Where one run took the place of one other with its external id, both rows have both times."""
+    """The old and new latency. If one run replaced another of the same external id, both rows get both."""
     is_added, name = pl.col("change") == ADDED, ("external_id", "gpu")
     is_pair = pl.col("external_id").is_not_null() & ((pl.len() == 2) & (is_added.sum() == 1)).over(name)
 

@@ -1,4 +1,4 @@
-"""Whether the times of two runs may be divided. Every answer asks here."""
+"""Decides whether the times of two runs may be compared. Every question uses this one definition."""
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -15,7 +15,7 @@ from pipeline.records.observation import PROFILER_TIMER, Flag
 from pipeline.render.wording import counted
 
 HOST_MAY_DIFFER = "the host may differ (two collections)"
-# The user's set-up makes these true of every comparison, so only `--all` and the JSON give them.
+# In most set-ups these hold for every comparison, so they are shown only with `--all` and in the JSON.
 PERMANENT_DOUBTS = (
     HOST_MAY_DIFFER,
     "the software is unknown",
@@ -43,7 +43,7 @@ class Judgement(NamedTuple):
 
     conflicts: tuple[str, ...]
     doubts: tuple[str, ...]
-    by_method: bool  # it conflicts in nothing but how the runs were timed
+    by_method: bool  # its only conflicts are in how the runs were timed
 
     @property
     def comparability(self) -> str:
@@ -59,11 +59,13 @@ class _Conflict(str):
 
 
 class _OtherMethod(_Conflict):
+    """A conflict in how the runs were timed."""
+
     pass
 
 
 class _Run(NamedTuple):
-    """What is judged of one run. Most runs have all of it in common with many others."""
+    """The facts about one run that decide comparability. Many runs share them, and are judged together."""
 
     collection: str
     source: str
@@ -85,7 +87,7 @@ class _Run(NamedTuple):
 
 
 class _Relation(NamedTuple):
-    """How the two runs of a pair stand to each other."""
+    """The facts about a pair that depend on both of its runs."""
 
     same_task: bool
     same_version: bool
@@ -98,7 +100,10 @@ class _Relation(NamedTuple):
 
 
 def judge(a: Side, b: Side, pairs: pl.DataFrame, *, across_gpus: bool) -> tuple[pl.Series, list[Judgement]]:
-    """For each of `pairs`, which have `row_a` and `row_b`, its place among the distinct judgements."""
+    """Judges `pairs`, which have the columns `row_a` and `row_b`.
+
+    Returns for each pair an index into a list of the distinct judgements, and that list.
+    """
     (olds, of_a), (news, of_b) = (_described(side, pairs[row]) for side, row in ((a, "row_a"), (b, "row_b")))
     cases = _relations(a, b, pairs).with_columns(old=of_a, new=of_b)
     cases, places = distinct(cases, ["old", "new", *_Relation._fields])
@@ -191,7 +196,8 @@ def _problem(a: _Run, b: _Run, pair: _Relation, assumed: bool) -> Iterator[str]:
     elif a.collection != b.collection and (older := next((run for run in (a, b) if run.seems_older), None)):
         yield _Conflict(f"{older.collection} {_OLDER}")
     elif not a.in_level:
-        if a.model and b.model and a.model != b.model:  # in a table, it may be the network that was timed
+        # In a table, `model` may be the network that was timed.
+        if a.model and b.model and a.model != b.model:
             yield f"the model differs ({a.model} against {b.model})"
         if not pair.same_settings:
             yield "the runs state different settings"
@@ -228,7 +234,7 @@ def _setting(
 ) -> Iterator[str]:
     if a.collection != b.collection:
         yield HOST_MAY_DIFFER
-    # What neither run states is taken to have stayed the same within a day on one host.
+    # Conditions that neither run states are taken to be equal within one collection and one day.
     same_day = a.collection == b.collection and pair.same_day
     if old == new and (old or same_day):
         if a.environment_digest != b.environment_digest and a.gpu_name == b.gpu_name:
@@ -244,7 +250,7 @@ def _setting(
 def _must_agree(
     what: str, a: str | None, b: str | None, conflict: type[_Conflict], assumed: bool = False
 ) -> Iterator[str]:
-    """An assumed value shows neither that the runs agree nor that they differ."""
+    """Yields a conflict if the values differ, and a doubt if either is unknown or assumed."""
     if a is None or b is None:
         yield f"the {what} is unknown"
     elif assumed:
@@ -282,7 +288,7 @@ def older_problem_advice(a: Side, b: Side) -> list[str]:
 
 
 def software_changes(a: Mapping[str, Any], b: Mapping[str, Any], within: str = "") -> list[str]:
-    """The versions that both environments state, and that differ."""
+    """Describes each version that both environments state and that differs: `torch 2.10 against 2.11`."""
     changes = []
     for name in sorted(a.keys() & b.keys()):
         if isinstance(a[name], dict) and isinstance(b[name], dict):
@@ -293,5 +299,5 @@ def software_changes(a: Mapping[str, Any], b: Mapping[str, Any], within: str = "
 
 
 def commonest(tallied: Mapping[str, int]) -> str:
-    """The first few reasons of a tally, for a message."""
+    """The three commonest reasons of `Pairs.tally`, for a message."""
     return "; ".join(f"{reason}, for {counted(count, 'pair')}" for reason, count in list(tallied.items())[:3])

@@ -1,6 +1,4 @@
-"""The answer of `compare`: the verdict, each group's sum, the regressions by size, and then the rest in
-counts.
-"""
+"""`compare`: shows a `PairedRuns` as its verdict, a summary by group, the largest regressions, and counts."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -59,7 +57,7 @@ from pipeline.render.wording import (
     some,
 )
 
-GROUP = "by "  # before the name of each column that `--by` names
+GROUP = "by "  # the prefix of each column that `--by` names
 _HEADINGS = ("Problem", "A", "B", "Speed-up", "Interval", "Verdict")
 _FIGURE_FIELDS = (
     *("metric", "unit", "statistic", "a", "b", "ratio", "verdict", "worse_percent"),
@@ -108,7 +106,7 @@ def headline(verdict: str | None, findings: Sequence[str]) -> str:
 
 
 class Compared(Answer):
-    """What `compare` gives."""
+    """What `compare` returns."""
 
     def __init__(self, comparison: PairedRuns, by: Sequence[str] = ()) -> None:
         self._comparison, self._by = comparison, list(by)
@@ -127,7 +125,7 @@ class Compared(Answer):
 
     @property
     def geomean_speedup(self) -> float | None:
-        """Over the pairs that have a speed-up and are not suspect."""
+        """The geometric mean over the pairs that have a speed-up and are not suspect."""
         mean: float | None = self._pairs.select(_geomean()).item()
         return mean
 
@@ -138,10 +136,7 @@ class Compared(Answer):
 
     @cached_property
     def groups(self) -> pl.DataFrame:
-        """A row for each value of the `by` columns, the worst first.
-
-        Pairs of another method are in no mean.
-        """
+        """A row for each value of the `by` columns, the worst first. Incomparable pairs are in no mean."""
         keys = self._comparison.b.at(self._pairs["row_b"], *(GROUP + name for name in self._by))
         sound = col("speedup").filter(~col("suspect"))
         return (
@@ -302,7 +297,7 @@ class Compared(Answer):
 
     def blocks(self, everything: bool = False) -> list[Block]:
         comparison = self._comparison
-        # With no gate there is no verdict to lead with, so a few pairs are simply shown.
+        # Without a gate, a short list of pairs is shown in full.
         lists_all = everything or (not self._rules.is_gate and len(self._pairs) <= ROWS_SHOWN)
         reasons = (
             [comparison.refusal]
@@ -368,7 +363,10 @@ class Compared(Answer):
         return Sheet((*map(capitalised, self._by), *headings), rows, title).without_empty_columns()
 
     def _rows(self, pairs: pl.DataFrame, everything: bool, lists_all: bool) -> Iterator[list[Cell]]:
-        """A pair shows its worst speed, and its memory if that is its only figure or has regressed."""
+        """The table's rows.
+
+        A pair shows its worst time or rate, and its memory if that is all or regressed.
+        """
         is_memory = col("kind") == Kind.MEMORY.value
         shown = (
             self._comparison.figures.join(
@@ -454,11 +452,11 @@ class Compared(Answer):
         if self._by:
             return
         for old, new in near_names(*alone)[: None if everything else _NOTES_SHOWN]:
-            yield f"Nearly the same name: {old} in A, and {new} in B. If they are one, give them one name."
+            yield f"Nearly the same name: {old} in A, and {new} in B. If they are the same, rename one."
         if parameters := differing_parameters(*alone):
             yield (
                 f"Some unpaired runs differ only in {some(parameters)}. "
-                "If that is no part of the work, ingest with --set ignore=COLUMN."
+                "If that is not part of the work, ingest with --set ignore=COLUMN."
             )
         if comparison.set_aside:
             left_out = counted(comparison.set_aside, "run")
@@ -478,7 +476,7 @@ class Compared(Answer):
             )
         if slower_kernels := sum(map(len, self._comparison.paired.slower_kernels)):
             yield (
-                "Where a side has several kernels for one work, its quickest stands for it, "
+                "Where a side has several kernels for one work, only its quickest is compared, "
                 f"which leaves out {slower_kernels:,}."
             )
         if medians := len(
@@ -486,11 +484,11 @@ class Compared(Answer):
                 pairs.filter(col("statistic") != "median"), on="pair", how="semi"
             )
         ):
-            yield f"The gate goes by medians for {counted(medians, 'pair')}. --statistic mean chooses means."
+            yield f"The gate compares medians for {counted(medians, 'pair')}. --statistic mean chooses means."
         if noisy := pairs["noise_percent"].count():
             typical = pairs.select(col("noise_percent").median()).item()
             yield (
-                f"For {counted(noisy, 'pair')}, B is held to A's history, "
+                f"For {counted(noisy, 'pair')}, B is compared with A's history, "
                 f"and noise of typically {typical:.1f}% is allowed."
             )
         blind = pairs.filter(
@@ -525,16 +523,16 @@ class Compared(Answer):
             len(s.timeline) > len(s.current) and s.runs("by_mtime")["by_mtime"].any()
             for s in (comparison.a, comparison.b)
         ):
-            found.append(f"which runs are the newest rests on their files' modification times. {SET_A_TIME}")
+            found.append(f"the newest runs were chosen by their files' modification times. {SET_A_TIME}")
         unused = (
             self._rules.unused(comparison.a.runs(), comparison.b.runs()) if self._rules.thresholds else []
         )
         return found + [f'no benchmark fits the threshold of "{name}".' for name in unused]
 
     def warnings(self, everything: bool = False) -> list[str]:
-        """The doubts of every pair take one line, and so do the others.
+        """The cautions, then one line for doubts about every pair, and one for doubts about some.
 
-        A gate runs too often to repeat the first.
+        A gate runs on every commit, so of the doubts about every pair it shows only actual differences.
         """
         doubts, judged, found = self._doubts, self._pairs["kind"].count(), list(self._cautions)
         doubts = {
@@ -571,7 +569,7 @@ def _geomean() -> pl.Expr:
 
 
 def _described(side: Side) -> str:
-    """The selector, with the implementations and the commit that it turned out to mean."""
+    """The side's selector, followed by the implementations, commit and branch that it selected."""
     runs = side.runs("implementation", "problem", "commit", "branch", "is_versioned")
     names = sorted(
         runs.filter(col("implementation") != col("problem").fill_null(""), ~col("is_versioned"))[

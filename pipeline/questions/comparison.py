@@ -1,4 +1,4 @@
-"""Two sets of runs, paired and held to a gate's rules. A is the reference; B is what is being judged."""
+"""Pairs two sets of runs, and applies a gate's rules. A is the reference, and B is what is being judged."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -36,7 +36,7 @@ col = pl.col
 
 
 class Verdict(StrEnum):
-    """What B is, beside A."""
+    """How B compares with A."""
 
     FASTER = "faster"
     SLOWER = "slower"
@@ -51,13 +51,14 @@ class Verdict(StrEnum):
 
 
 def judged_statistic(statistic: Statistic | None, rules: GateRules) -> Statistic | None:
-    """A gate goes by medians, which a few outliers do not move."""
+    """The statistic to compare. A gate defaults to medians, which a few outliers do not move."""
     return statistic or ("median" if rules.is_gate else None)
 
 
 def sides_named(
     source: RunSource, a: str, b: str, rules: GateRules, statistic: Statistic | None, *more: pl.Expr
 ) -> tuple[Side, Side]:
+    """Loads the runs that the selectors `a` and `b` name."""
     first, second = resolve(source, a), resolve(source, b)
     old, new = (
         load(
@@ -65,7 +66,7 @@ def sides_named(
         )
         for each in (first, second)
     )
-    # Files of the same names on both sides are parts of one suite, and not one night after another.
+    # A file name that both sides have is one part of a suite, and not a later measurement of another file.
     together = (
         set() if first.previous or second.previous else set(old["file"].unique()) & set(new["file"].unique())
     )
@@ -73,8 +74,10 @@ def sides_named(
 
 
 class PairedRuns:
-    """`pairs` has a row for each pair, with its verdict and its headline figure, and `figures` one for each
-    figure.
+    """The pairs of A and B, judged.
+
+    `pairs` has a row for each pair, with its verdict and its headline figure. `figures` has a row for each
+    figure of each pair.
     """
 
     def __init__(
@@ -86,7 +89,7 @@ class PairedRuns:
         *,
         across_gpus: bool = False,
     ) -> None:
-        # A run of another commit says nothing of the one that is judged.
+        # Only B's newest commit is judged. Its runs of other commits are counted, and left out.
         self.set_aside = int(b.current["other_version"].sum())
         self.a, self.b, self.rules = a, replace(b, current=b.current.filter(~col("other_version"))), rules
         self.across_gpus = across_gpus
@@ -124,6 +127,7 @@ class PairedRuns:
         self.pairs = self._with_verdicts(pairs)
 
     def _are_controls(self, side: Side, row: str) -> pl.Expr:
+        """Marks a baseline's rows, such as PyTorch's, which never fail `kledger gate`."""
         roles = side.timeline["role"]
         has_others = (self.b.runs("role")["role"] != "baseline").any()
         is_control = (
@@ -142,7 +146,8 @@ class PairedRuns:
             (failed_b, Verdict.BROKEN),
             (verdict.is_null(), Verdict.UNTIMED),
         )
-        # A time that is only a measurement, such as a lone minimum, has no flag of its own.
+        # A time that is not in `latency_ns`, such as a lone minimum, was never flagged, so it is checked
+        # here.
         too_quick = (col("kind") == Kind.TIME.value) & (pl.min_horizontal("a", "b") < LEAST_LAUNCH_NS)
         counts, broken = (col("limit") < inf) & ~col("is_control"), verdict == Verdict.BROKEN.value
         fails = col("regression") & (broken | (self.rules.percent is not None))
@@ -172,7 +177,7 @@ class PairedRuns:
         return pairs[reading_order(self.b.at(pairs["row_b"]))]
 
     def names(self, pairs: pl.DataFrame, *, whole: bool = False) -> list[str]:
-        """Each with as much as tells it from the other pairs of its problem."""
+        """Names these pairs, with enough detail to tell each from the other pairs of its problem."""
         tasks = self.b.timeline["problem" if len(self.pairs) < 5000 else "task"]
         near = self.pairs.filter(
             tasks.gather(self.pairs["row_b"]).is_in(tasks.gather(pairs["row_b"]).implode(), nulls_equal=True)
@@ -185,7 +190,7 @@ class PairedRuns:
 
     @cached_property
     def regressed(self) -> pl.DataFrame:
-        """Broken pairs come first, and then the largest losses."""
+        """The pairs that regressed: first the broken ones, and then by the size of the loss."""
         return self.pairs.filter("regression").sort("loss_percent", descending=True, maintain_order=True)
 
     @cached_property
@@ -194,7 +199,7 @@ class PairedRuns:
 
     @cached_property
     def unpaired(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The rows of `standing`, of A and of B, that have no partner."""
+        """The current runs of A, and of B, that have no partner."""
         left, right = (
             side.current.filter(~col("row").is_in(pl.concat([self.pairs[row], slower_kernels]).implode()))
             for side, row, slower_kernels in zip(
@@ -205,7 +210,7 @@ class PairedRuns:
 
     @cached_property
     def missing(self) -> pl.DataFrame:
-        """Rows of A. What its newest commit no longer measures is not B's to miss."""
+        """The rows of A that B should have measured and did not. Only A's newest commit counts."""
         rows = self.unpaired[0].filter(~col("other_version"), ~self._are_controls(self.a, "row"))
         has_names = self.rules.thresholds or self.rules.retired
         return rows.filter(
@@ -223,7 +228,7 @@ class PairedRuns:
 
     @cached_property
     def faults(self) -> list[str]:
-        """What B has done wrong."""
+        """The reasons why the gate fails."""
         if not self.rules.is_gate:
             return []
         found = []
@@ -252,7 +257,7 @@ class PairedRuns:
 
     @cached_property
     def uncertainties(self) -> list[str]:
-        """What keeps a gate from a verdict."""
+        """The reasons why the gate cannot judge."""
         if self.refusal or not self.rules.is_gate:
             return list(filter(None, [self.refusal]))
         unjudged = self.not_judged.filter(col("not_judged") != SUSPECT, not self.rules.allow_missing)
@@ -265,7 +270,7 @@ class PairedRuns:
 
     @cached_property
     def refusal(self) -> str | None:
-        """A check that compared nothing must not pass."""
+        """Why nothing could be compared, if so. Such a comparison must not pass."""
         opening = f"{self.a.text} and {self.b.text}"
         if self.pairs.is_empty():
             old, new = (
@@ -299,7 +304,10 @@ class PairedRuns:
         return [*self._another_was_ingested_last(), *self._order_may_be_reversed()]
 
     def _another_was_ingested_last(self) -> list[str]:
-        """Where pull requests share a collection, the newest commit need not be the one just measured."""
+        """Objects if the runs ingested last are not those of B's newest commit.
+
+        That happens where several pull requests share a collection.
+        """
         a, b = self.a.selector, self.b.selector
         if a.previous or b.previous or b.until:
             return []
@@ -321,7 +329,7 @@ class PairedRuns:
         return [f"B has newer runs than those ingested last. Name the ones to judge, as in {b.text}{chosen}."]
 
     def _order_may_be_reversed(self) -> list[str]:
-        """It matters where the gate would fail with A and B the other way round."""
+        """Objects if only close modification times order A and B, and the other order would fail the gate."""
         if not self.a.selector.previous:
             return []
         gains = self.figures.filter(~col("tie"), (col("ratio") - 1) * 100 > col("limit"))["pair"]

@@ -1,6 +1,4 @@
-"""`sweeps`: the rates of each type against the memory held, from `kledger bench sweep` and from console
-reports.
-"""
+"""`sweeps`: each type's rate against the memory held, from `kledger bench sweep` and from console reports."""
 
 from typing import Any
 
@@ -27,7 +25,7 @@ from pipeline.render.answer import (
 from pipeline.render.charts import Axis
 from pipeline.render.wording import counted, figure
 
-# Only these are rates. A console report's integer cells are a score under a made-up operation count.
+# Only these units are rates. A console report gives integer types a score from a made-up operation count.
 _UNITS = ["tflops", "tops"]
 # Sweeps that differ in any of these are never in one chart.
 _SWEEP = ("collection", "source", "gpu_name", "family", "problem", "size")
@@ -36,7 +34,7 @@ col = pl.col
 
 
 class Sweeps(Answer):
-    """What `sweeps` gives."""
+    """What `sweeps` returns."""
 
     def __init__(self, source: RunSource, selector: str | None) -> None:
         own = source.collections.keys() - source.public
@@ -88,7 +86,7 @@ class Sweeps(Answer):
             blocks.append(Sheet(["Type", *(f"{step:g} GiB held" for step in steps)], rows, _title(cells)))
         scores = len(self._cells.filter(col("rate").is_null(), status="passed"))
         notes = [
-            f"Left blank: {scores:,} cells whose figure is a score of the script's own, and no rate."
+            f"Left blank: {scores:,} cells whose figure is a score of the script's own, not a rate."
         ] * bool(scores)
         return [*blocks, [*more(len(self._sweeps) - len(blocks), "sweeps"), *notes]]
 

@@ -29,7 +29,10 @@ _NS_PER_MS = Unit.MS.to_ns(1)
 
 
 def held_values(store: Store, wanted: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    """By column, the stored values that these mean. Raises LedgerError for one that no selected run has."""
+    """Resolves each column's wanted values to stored ones, such as `H100` to every H100's name.
+
+    Raises LedgerError for a value that no selected run has.
+    """
     runs, found = _runs_of(store, wanted), dict[str, list[str]]()
     for column, values in wanted.items():
         held, found[column] = (
@@ -73,9 +76,10 @@ def select(store: Store, wanted: Mapping[str, Sequence[str]], before: datetime |
 
 
 def as_bundles(store: Store, runs: pl.DataFrame, own_sources: Container[str]) -> Iterator[tuple[str, bytes]]:
-    """Each bundle with its file name.
+    """Yields each bundle's file name and bytes.
 
-    Runs of `own_sources`, which a reader built, get labels for the columns that their manifests do not give.
+    Runs of `own_sources` were built by our readers and not imported. They get labels for the columns that
+    their manifests lack, so that importing the bundle restores those.
     """
     resources = store.resources({digest for name in REFERENCES for digest in runs[name].unique()})
     passed_on, new_digests = _without_private(resources)
@@ -93,10 +97,13 @@ def as_bundles(store: Store, runs: pl.DataFrame, own_sources: Container[str]) ->
 
 
 def _without_private(resources: Mapping[str, ResourceText]) -> tuple[dict[str, ResourceText], dict[str, str]]:
-    """By their stored digests. One that loses private text has a new digest, which is given beside them."""
+    """Hides home folders and credentials in these resources.
+
+    Returns them by their stored digests, and the new digest of each one that changed.
+    """
     cleaned: dict[str, ResourceText] = {}
     new_digests: dict[str, str] = {}
-    for are_operations in (True, False):  # the others refer to these
+    for are_operations in (True, False):  # operations first, as the others refer to them
         own = {
             key: each for key, each in resources.items() if (each.kind == "OperationSpec") == are_operations
         }
@@ -140,7 +147,7 @@ def _labelled(
 def as_baseline(
     store: Store, runs: pl.DataFrame, newest: bool, warn: Callable[[str], None]
 ) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The mode, and `{level: {problem file: statistics}}` in milliseconds, as the source wrote them."""
+    """Returns the baseline's mode, and `{level: {problem file: statistics}}` in the source's milliseconds."""
     runs = runs.filter(~pl.col("run_digest").is_in(list(originals(store))))
     timed = runs.filter(
         pl.col("role") == "baseline",
@@ -154,7 +161,7 @@ def as_baseline(
             held = _listed(timed[column])
             raise UsageError(f"a baseline file holds one {column}. Pass --{column} with one of: {held}.")
     if left_out := len(runs) - len(timed):
-        warn(f"runs that are no timed baselines of KernelBench problems are left out: {left_out:,}.")
+        warn(f"runs that are not timed baselines of KernelBench problems are left out: {left_out:,}.")
     chosen = _one_for_each_problem(timed, newest)
     for message in _mixtures(chosen):
         warn(message)
@@ -183,10 +190,10 @@ def _one_for_each_problem(runs: pl.DataFrame, newest: bool) -> pl.DataFrame:
 
 
 def _mixtures(runs: pl.DataFrame) -> Iterator[str]:
-    """What the file will not show, or what KernelBench's script will not look at."""
+    """Warnings about differences among these runs that a baseline file cannot show."""
     if runs["gpu"].n_unique() > 1:
         yield f"the timings are of several GPUs: {_listed(runs['gpu'])}. Pass --gpu for one."
-    # Upstream's precision is that which each problem declares, so there several are the rule.
+    # Upstream times each problem in the precision that it declares, so several are normal there.
     if (cast := runs.filter(pl.col("source") != UPSTREAM_SOURCE)["precision"]).n_unique() > 1:
         yield f"the timings are in several precisions: {_listed(cast)}. Pass --precision for one."
     if runs["input_digest"].n_unique() > 1 and (times := runs["recorded_at"].unique().sort()).len() > 1:

@@ -1,4 +1,4 @@
-"""The figures that are judged: time, rates and memory, each in its own direction."""
+"""The figures by which runs are compared: times, rates and memory."""
 
 from enum import StrEnum
 
@@ -10,7 +10,7 @@ from pipeline.records.units import standard_of
 
 
 class Kind(StrEnum):
-    """In the order in which a figure is taken as a run's headline."""
+    """The kinds of figure. A run's headline figure is of the first kind that it has."""
 
     TIME = "time"
     RATE = "rate"  # the only kind of which more is better
@@ -19,7 +19,7 @@ class Kind(StrEnum):
 
 LATENCY = "latency"
 KINDS = pl.Enum([kind.value for kind in Kind])
-# Only figures that agree in all of these are set against each other. `nth` parts two columns of one metric.
+# Figures are compared only if they agree in all of these. `nth` tells apart two columns of one metric.
 FIGURE_KEY = ("kind", "metric", "nth", "statistic", "unit")
 AS_A_TIME = {
     "kind": pl.lit(Kind.TIME.value, KINDS),
@@ -50,7 +50,10 @@ def figures_of(source: RunSource, timeline: pl.DataFrame) -> pl.DataFrame:
 
 
 def _other_figures(source: RunSource, sound: pl.DataFrame) -> pl.DataFrame:
-    """Of several statistics of a metric, the most central is kept."""
+    """Rates, memory, and times that are not in `latency_ns`.
+
+    Of a metric's statistics, the most central is kept.
+    """
     metric, unit = col("metric"), col("unit")
     is_memory = metric.str.contains(_MEMORY) & ~metric.str.contains(_NOT_USE)
     kind = (
@@ -87,7 +90,10 @@ def _other_figures(source: RunSource, sound: pl.DataFrame) -> pl.DataFrame:
 
 
 def _memory_columns(source: RunSource, sound: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """A plain table's `peak_memory_mb` is no measurement unless a mapping says so. Its record has it."""
+    """Reads columns such as `peak_memory_mb` from the manifests of runs that came from plain tables.
+
+    They are in the `measurements` table only if a mapping made them metrics.
+    """
     ids = set(sound["input_id"].unique())
     tables = [each for each in source.inputs if each.format == "table" and each.id in ids]
     tables = [
@@ -117,7 +123,7 @@ def _memory_columns(source: RunSource, sound: pl.DataFrame, stored: pl.DataFrame
 
 
 def in_one_unit(*figures: pl.DataFrame) -> list[pl.DataFrame]:
-    """A metric keeps its source's unit, unless these frames have it in several. Then it gets the standard."""
+    """Converts each metric that these frames hold in several units to its standard unit."""
     units = pl.concat(each.select("metric", "unit").unique() for each in figures).unique()
     mixed = units.filter(col("metric").is_duplicated()).rows()
     standards = [(*own, *standard) for own in mixed if (standard := standard_of(*own))]
@@ -134,5 +140,5 @@ def in_one_unit(*figures: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def as_cost(value: pl.Expr) -> pl.Expr:
-    """A figure of which less is better. For a rate, it is the time that a unit of work takes."""
+    """Inverts a rate, so that less is better for every kind of figure."""
     return pl.when(col("kind") == Kind.RATE.value).then(1 / value).otherwise(value)

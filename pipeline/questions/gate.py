@@ -1,4 +1,4 @@
-"""`gate`: holds the results of one checkout to those of the commit that it builds on."""
+"""`gate`: compares the results of one checkout with those of the commit that it builds on."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,12 +22,12 @@ from pipeline.questions.sides import Side
 from pipeline.render.answer import ROWS_SHOWN, Answer, Block, Chart, Code
 from pipeline.render.wording import capitalised, counted, short_commit, some
 
-_LEVEL_POINTS = 5  # before a step, whose median is the level that it left
+_LEVEL_POINTS = 5  # the level before a step is the median of this many points
 col = pl.col
 
 
 class Gated(Answer):
-    """What `gate` gives. `compared` is the comparison with the base, if there was one."""
+    """What `gate` returns. `compared` is the comparison with the base, if there was one."""
 
     def __init__(
         self, source: RunSource, recorded: Recorded, rules: GateRules, statistic: Statistic | None
@@ -127,7 +127,7 @@ class Gated(Answer):
         return self.compared.charts() if self.compared else []
 
     def to_polars(self) -> pl.DataFrame:
-        """As `compare` gives it. Empty if there was nothing to compare."""
+        """The frame of `compare`. Empty if there was nothing to compare."""
         return self.compared.to_polars() if self.compared else pl.DataFrame()
 
     def fields(self) -> dict[str, Any]:
@@ -172,7 +172,7 @@ def _on_the_same_gpus(runs: pl.LazyFrame, new: Side) -> pl.LazyFrame:
 
 
 def _places_among(commits: Sequence[str], ancestors: Sequence[str]) -> dict[str, int]:
-    """For those of `commits` that are ancestors, a number that is highest for the nearest."""
+    """Numbers those of `commits` that are in `ancestors`. The nearest ancestor gets the highest number."""
     by_start = {commit[:7]: (len(ancestors) - place, commit) for place, commit in enumerate(ancestors)}
     found = ((commit, *by_start.get(commit[:7], (0, ""))) for commit in commits)
     return {commit: place for commit, place, whole in found if place and is_same_commit(commit, whole)}
@@ -186,12 +186,16 @@ def _reference(
     order: dict[str, int],
     options: dict[str, Any],
 ) -> Side | None:
-    """Each benchmark's newest sound run among the ancestors, so that an incomplete one hides nothing."""
+    """Side A: each benchmark's newest good run among the ancestors.
+
+    It is taken per benchmark, so that an ancestor whose measurement was incomplete does not hide a
+    regression.
+    """
     is_ancestor = col("commit").is_in(list(order))
     runs = load(
         source, main if recorded.place.is_shallow else main.filter(is_ancestor), commit_order=order, **options
     )
-    # A shallow clone hides the ancestors, so the main branch's earlier commits stand for them.
+    # A shallow clone hides the ancestors, so the main branch's earlier commits are used in their place.
     is_earlier = (col("moment") < col("moment").filter(is_ancestor).min()) & (
         col("commit") != recorded.place.commit
     )
@@ -214,7 +218,7 @@ def _reference(
 
 
 def _standing_steps(comparison: PairedRuns) -> Iterator[str]:
-    """Steps on the main branch that are not this commit's fault, and that it does not undo."""
+    """A note on slowdowns that earlier commits of the main branch caused, and that this one still has."""
     margin = 1 + pl.max_horizontal("limit", "noise_percent") / 100
     now = col("costs").list.last() / col("ratio")
     figures = comparison.figures.filter(
@@ -251,6 +255,7 @@ def _standing_steps(comparison: PairedRuns) -> Iterator[str]:
 
 
 def _moved_controls(comparison: PairedRuns) -> Iterator[str]:
+    """A note if at least half of the baseline's rows changed too, which points to the host."""
     controls = comparison.pairs.filter("is_control").drop_nulls("worse_percent")
     moved = controls.filter(
         col("worse_percent").abs() > pl.max_horizontal("noise_percent", comparison.rules.percent), ~col("tie")
@@ -259,12 +264,12 @@ def _moved_controls(comparison: PairedRuns) -> Iterator[str]:
         typical = moved.select(col("worse_percent").median()).item()
         yield (
             f"The baseline's times moved too, by typically {typical:+,.0f}% ({comparison.some(moved)}), "
-            "so the host did."
+            "so the host's speed probably changed."
         )
 
 
 def _toml_lines(comparison: PairedRuns, base: str) -> Iterator[str]:
-    """The lines of `[gate]` that would let it pass."""
+    """The lines to add under `[gate]` in kledger.toml to let this commit pass."""
 
     def quoted(name: str) -> str:
         return json.dumps(name, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""What fails a gate: its threshold, and what `kledger.toml` says of single benchmarks."""
+"""A gate's rules: its threshold, and what `kledger.toml` says about single benchmarks."""
 
 import re
 import tomllib
@@ -27,7 +27,7 @@ _Percent = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
 class Acceptance(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
-    """One step of up to `slower_by` percent, from the level at the commit `after`."""
+    """Allows one slowdown of up to `slower_by` percent, from the level at the commit `after`."""
 
     benchmark: str
     slower_by: _Percent
@@ -51,7 +51,7 @@ class GateRules:
     accept: Sequence[Acceptance] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)
     retired: Sequence[str] = ()
-    has_controls: bool = False  # a baseline's rows fail nothing
+    has_controls: bool = False  # whether a baseline's rows are exempt
     main: str | None = None  # the main branch
 
     @classmethod
@@ -63,9 +63,12 @@ class GateRules:
         thresholds: Thresholds,
         checkout: Path | None = None,
     ) -> Self:
-        """With a `checkout`, they are those of `kledger gate` there. Raises UsageError."""
+        """Builds the rules from a command's flags and kledger.toml. Raises UsageError.
+
+        `checkout` is given only by `kledger gate`, which always has a threshold.
+        """
         if percent is not None and not _is_percentage(percent):
-            raise UsageError(f"the threshold is a percentage of 0 or more, such as 5, and not {percent!r}.")
+            raise UsageError(f"the threshold must be a percentage of 0 or more, such as 5, not {percent!r}.")
         if fail_on_missing and allow_missing:
             raise UsageError(
                 "--fail-on-missing and --allow-missing ask for opposite things. Give one of them."
@@ -99,14 +102,17 @@ class GateRules:
 
     @property
     def bound(self) -> str:
-        """What a regression exceeds, in words."""
+        """The threshold in words, such as `5%`."""
         return "the threshold" if self.thresholds else f"{self.percent or 0:g}%"
 
     def regressions(self, count: int) -> str:
         return counted(count, "regression") + (f" over {self.bound}" if self.percent is not None else "")
 
     def limits(self, runs: pl.DataFrame, *, of_missing: bool = False) -> pl.Series:
-        """For each run the last threshold that fits, else the gate's. With no gate, any change counts."""
+        """Each run's threshold: the last matching line of `[thresholds]`, else the gate's, else 0.
+
+        With `of_missing`, a retired benchmark's is infinite.
+        """
         own = [*self.thresholds, *((name, inf) for name in self.retired if of_missing)]
         usual = float(self.percent or 0)
         if not own:
@@ -118,6 +124,7 @@ class GateRules:
         return pl.Series("limit", found, pl.Float64, strict=False)
 
     def unused(self, *runs: pl.DataFrame) -> list[str]:
+        """The names in `[thresholds]` that match none of these runs."""
         every = [names for each in runs for names in names_in(each)] if self.thresholds else []
         return [name for name, _ in self.thresholds if not any(name_matches(name, names) for names in every)]
 
@@ -136,6 +143,8 @@ def _pattern(benchmark: str) -> re.Pattern[str]:
 
 
 def _chains_followed(renamed: Mapping[str, str]) -> dict[str, str]:
+    """Maps each old name to its final one: a to b and b to c give a to c."""
+
     def last(name: str) -> str:
         for _ in renamed:
             name = renamed.get(name, name)
@@ -145,7 +154,7 @@ def _chains_followed(renamed: Mapping[str, str]) -> dict[str, str]:
 
 
 def _files_above(here: Path) -> list[Path]:
-    """The nearest comes last, and so wins."""
+    """The kledger.toml files in and above this folder. The nearest comes last, and so wins."""
     here = here.absolute()
     return [file for folder in (*reversed(here.parents), here) if (file := folder / FILE_NAME).is_file()]
 

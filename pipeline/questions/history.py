@@ -1,4 +1,4 @@
-"""One kernel's figures, commit by commit, over time or over a framework's versions."""
+"""`history`: one kernel's figures over commits, time or a framework's versions."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -44,7 +44,7 @@ _OF_A_POINT = (
 )
 _POINTS: dict[str, Any] = {
     **{"series": pl.Int64, "kind": KINDS, "metric": pl.String, "unit": pl.String, "unordered": pl.Boolean},
-    "shared_row": pl.Int64,  # which of the rows that share a key, if the series is not their median
+    "shared_row": pl.Int64,  # the row's number among those with its key; null for their median
     **{"row": pl.UInt32, "value": pl.Float64, "runs": pl.Int64, "step": pl.String},
 }
 col = pl.col
@@ -69,7 +69,7 @@ def history(source: RunSource, name: str, where: Mapping[str, object]) -> "Histo
 
 
 def _named(source: RunSource, name: str) -> pl.LazyFrame:
-    """A selector, or else a problem, an operation or an implementation, in one collection or in any."""
+    """The runs that `name` means: a selector, or else a problem, an operation or an implementation."""
 
     def called(runs: pl.LazyFrame, own: str) -> pl.LazyFrame | None:
         runs = runs.filter(_is_called(own))
@@ -93,7 +93,7 @@ def _named(source: RunSource, name: str) -> pl.LazyFrame:
 
 
 def _is_called(name: str) -> pl.Expr:
-    """A KernelBench problem may be named with its level, and without `.py`."""
+    """Filters by implementation, problem or operation. A problem may have its level, and may lack `.py`."""
     level, _, problem = name.rpartition("/")
     named = (col("implementation") == name) | col("problem").is_in([name, f"{name}.py"])
     named |= (work_field("operation") == name) & col("level").is_null()
@@ -130,7 +130,7 @@ def _points(measured: SeriesRuns) -> pl.DataFrame:
         about = (number, series["kind"], series["metric"], series["unit"], cuts is None, series["occurrence"])
         rows += ((*about, *point[1:]) for point in points)
     table = pl.DataFrame(rows, _POINTS, orient="row")
-    # What never had a figure is still shown, as its statuses.
+    # Runs that never had a figure are still shown, with their statuses.
     rest = timeline.join(table, on="row", how="anti").filter(
         ~col("subject").is_in(all_series["subject"].implode())
     )
@@ -157,7 +157,7 @@ def _points(measured: SeriesRuns) -> pl.DataFrame:
 
 
 class History(Answer):
-    """What `history` gives."""
+    """What `history` returns."""
 
     def __init__(self, name: str, points: pl.DataFrame) -> None:
         value = col("value")
@@ -167,7 +167,8 @@ class History(Answer):
             latency_ns=pl.when(col("unit") == "ns").then(value),
             change_percent=((value / value.forward_fill().shift() - 1) * 100).over("series"),
         )
-        # For each series, a run that states its conditions: a failure may not.
+        # Each series is named after a run that passed if it has one, as a failure may not state its
+        # conditions.
         subjects = self._points.sort("series", "failed", maintain_order=True).filter(
             col("series").is_first_distinct()
         )
@@ -202,8 +203,10 @@ class History(Answer):
         return f"{self._name}: {', '.join(parts)}."
 
     def _shown(self, everything: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Those measured several times, and once. Unless `everything`: the longest few of each subject's
-        headline figure, and of those with a step that no other shows.
+        """Returns the series to show that have several points, and those that have one.
+
+        Unless `everything`, it keeps only each subject's headline figure, and other figures with a step of
+        their own. Of those it takes the longest few.
         """
         if everything:
             return self._subjects.filter(col("len") > 1), self._subjects.filter(len=1)
@@ -247,7 +250,7 @@ class History(Answer):
         return list(self._charts())
 
     def _charts(self) -> Iterator[Chart]:
-        """A failure is drawn at the last value before it, under its status."""
+        """A chart for each series shown. A failure is drawn at the last value before it."""
         for subject in self._shown(False)[0].iter_rows(named=True):
             points = self._points.filter(series=subject["series"])
             if not points["value"].count():

@@ -1,13 +1,13 @@
-"""The two keys, defined once: the same work, and measured the same way.
+"""The two keys that every question uses: the work that a run did, and the method that timed it.
 
-Runs with one work key are rivals. Their times may be divided unless their methods are known to differ.
+Runs with the same work compete. Their times may be compared unless their methods are known to differ.
 """
 
 import polars as pl
 
 from pipeline.catalogue.operations import dimensions, operations
 
-# What `runs.load` gives for each part of the two keys. `task` is the work apart from its types and version.
+# The columns of `runs.load` that make up each key. `task` is the work without its types and version.
 WORK = ("task", "types", "problem_digest")
 METHOD = ("timer", "launch", "cache", "scope")
 # The work's types, with where and how it was timed. An unknown one agrees with any value.
@@ -30,7 +30,7 @@ def shape() -> pl.Expr:
 
 
 def task() -> pl.Expr:
-    """An operation's dimensions; or a KernelBench problem; or else a problem's name and parameters."""
+    """A hash of the work: an operation's dimensions, a KernelBench problem, or a name and parameters."""
     numbered = pl.struct("level", "problem_id", pl.when(col("problem_id").is_null()).then("problem"))
     named = pl.struct(pl.coalesce("problem", "workload_digest"), "parameters", work_field("settings"))
     return (
@@ -55,15 +55,12 @@ def types() -> pl.Expr:
 
 
 def benchmark() -> pl.Expr:
-    """Equal for measurements of one thing, of which the newest stands.
-
-    `line` is a collection, or one branch.
-    """
+    """A hash that is equal for repeated measurements of one benchmark, of which the newest counts."""
     return pl.struct("line", "task", "spelling", "implementation", "model", "sample_id", *CONDITIONS).hash()
 
 
 def series() -> pl.Expr:
-    """Equal for the measurements of one thing that may be set beside each other, over commits or versions."""
+    """A hash that is equal for the runs of one series, over commits or a framework's versions."""
     inputs = pl.when(~col("is_versioned")).then("workload")
     same = ("line", *WORK, "spelling", "lineage", "model", "sample_id", "gpu_name", "family", *METHOD)
     return pl.struct(*same, inputs, "time_statistic").hash()

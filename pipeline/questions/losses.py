@@ -1,4 +1,4 @@
-"""Each figure of each pair, and how much worse B is in it than A's history leads one to expect."""
+"""The figures of each pair, and how much worse B is in each than A's history predicts."""
 
 from typing import Any
 
@@ -21,9 +21,10 @@ col = pl.col
 
 
 def figures_of_pairs(paired: Pairs, statistic: Statistic | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A ratio above 1 means that B is better, and a pair's first figure is its `headline`.
+    """A row for each figure of each pair. A `ratio` above 1 means that B is better.
 
-    Also gives the `pair` and the `lost` metrics, where B lacks a figure of A's or has it in another unit.
+    A pair's first figure is its `headline`. The second frame has `pair` and `lost`: the metrics of A that B
+    lacks, or has in a unit that cannot be converted.
     """
     pairs = paired.frame.filter(~col("conflicts"))
     times = paired.speedups(pairs, statistic).with_columns(**AS_A_TIME)
@@ -31,7 +32,10 @@ def figures_of_pairs(paired: Pairs, statistic: Statistic | None) -> tuple[pl.Dat
     a, b, ratio, is_rate = col("a"), col("b"), col("ratio"), col("kind") == Kind.RATE.value
 
     def end(name: str) -> pl.Expr:
-        """A rate is worked out from the time beside it, and so is as uncertain."""
+        """One end of the ratio's interval.
+
+        A rate is computed from the time, so it has the time's uncertainty.
+        """
         return pl.when(is_rate).then(ratio * col(name) / col("of_time")).fill_null(ratio).alias(name)
 
     wanted = (
@@ -55,12 +59,12 @@ def figures_of_pairs(paired: Pairs, statistic: Statistic | None) -> tuple[pl.Dat
 
 
 def with_losses(figures: pl.DataFrame, paired: Pairs, rules: GateRules) -> pl.DataFrame:
-    """`figures` have each pair's `limit`. It adds what a gate goes by:
+    """Adds the columns that a gate decides by to `figures`, which have each pair's threshold as `limit`.
 
-    - `points`, `usual` and `noise_percent`: A's history if it has one, its level, and what chance may add.
+    - `points`, `usual` and `noise_percent`: the length of A's history, its usual level, and its noise.
     - `worse_percent`: how much more time or memory B takes than `usual`, or else than A.
-    - `regression`: whether that is beyond the limit, and beyond what its interval and the noise explain.
-    - `too_noisy` and `is_between`: reasons why a figure that is no regression may hide one.
+    - `regression`: whether that exceeds the limit, and what the interval and the noise explain.
+    - `too_noisy` and `is_between`: reasons why a regression may have gone unseen.
     """
     series = _histories(paired).join(figures, on=["pair", *_SAME_FIGURE], how="semi")
     tests = series.select("pair", col("kind") == Kind.MEMORY.value).n_unique() if len(series) else 1
@@ -71,15 +75,16 @@ def with_losses(figures: pl.DataFrame, paired: Pairs, rules: GateRules) -> pl.Da
     if rules.accept:
         figures = figures.with_columns(_accepted_limits(figures, paired, rules))
 
-    # As logarithms, and relative to A's own run: B, the usual level, and A's commit, which may have been run
-    # again.
+    # All are logarithms of a cost relative to A's own run. `new` is B, `usual` is the level of A's history,
+    # and `rerun` is A's commit, which differs from A's run if the commit was measured several times.
     new, rerun, limit = -col("ratio").log(), col("rerun").log(), (1 + col("limit") / 100).log()
     usual, noise, noise_of_newest = col("usual").log() + rerun, col("allowance"), col("allowance_of_newest")
     clearly = pl.max_horizontal(noise, pl.when(col("limit").is_finite() & (col("limit") > 0)).then(limit), 0)
     has_level = col("points") >= MIN_POINTS
     jumped = (rerun - usual > pl.max_horizontal(clearly, np.log1p(DEFAULT_THRESHOLD / 100))).fill_null(False)
     jumped &= col("runs") == 1
-    # A slow host slows most benchmarks at once, and the next measurement shows that it has passed.
+    # A was measured on a slow host if most of its benchmarks jumped at once, and B is back at the usual
+    # level.
     timed = col("headline") & col("usual").is_not_null()
     was_the_host = ((jumped & timed).sum() >= pl.max_horizontal(2, timed.sum() / 2)) & (
         jumped & (new - usual <= clearly)
@@ -121,8 +126,8 @@ def with_losses(figures: pl.DataFrame, paired: Pairs, rules: GateRules) -> pl.Da
 def _histories(paired: Pairs) -> pl.DataFrame:
     """For each figure of each pair, the recent `costs` of A's series on its branch, ending with A's commit.
 
-    A commit that was run again is one point: the lower median of its `runs`, as a busy host only adds time.
-    `rerun` is that point's cost over that of A's own run.
+    A commit that was measured several times is one point: the lower median of its `runs`, as a busy host only
+    adds time. `rerun` is that point's cost divided by that of A's own run.
     """
     past = paired.a.timeline.select(
         "row", "branch", "commit", "suspect", series=pl.struct(keys.series(), "occurrence").hash()
@@ -163,7 +168,7 @@ def _histories(paired: Pairs) -> pl.DataFrame:
 
 
 def _accepted_limits(figures: pl.DataFrame, paired: Pairs, rules: GateRules) -> pl.Series:
-    """An accepted step raises a limit until the series has taken it."""
+    """Each figure's limit, raised to an `accept` entry's `slower_by` until that slowdown has happened."""
     runs = paired.with_runs(paired.frame, "commit")
     names, own_commits = names_in(paired.b.at(runs["row_b"])), runs["commit_a"]
 

@@ -19,8 +19,8 @@ _ALIKE = 0.85
 def names_of(runs: pl.DataFrame, *, whole: bool = True, units: pl.Series | None = None) -> pl.Series:
     """Each run's label, with as many details as it takes to tell these runs apart.
 
-    Unless `whole`, a long label leaves out the parameters that all runs of its problem share, and a GPU its
-    maker. Runs that are shown with different `units` need nothing said of how they were measured.
+    Unless `whole`, a long label drops the parameters that all runs of its problem share, and a GPU drops its
+    maker. Runs that are shown with different `units` are not also told apart by their method.
     """
     runs = with_labels(runs)
     name, with_unit = pl.col("name"), pl.struct("name", "units")
@@ -43,7 +43,7 @@ def names_of(runs: pl.DataFrame, *, whole: bool = True, units: pl.Series | None 
 
 
 def near_names(only_a: pl.DataFrame, only_b: pl.DataFrame) -> list[tuple[str, str]]:
-    """Names of problems or implementations that each side has alone, and that may be one name."""
+    """Pairs of similar names, one only in A and one only in B, that may be a renamed problem or kernel."""
     found: dict[tuple[str, str], None] = {}
     for column in ("problem", "implementation"):
         olds, news = (set(runs[column].drop_nulls()) for runs in (only_a, only_b))
@@ -62,7 +62,7 @@ def near_names(only_a: pl.DataFrame, only_b: pl.DataFrame) -> list[tuple[str, st
 
 
 def differing_parameters(only_a: pl.DataFrame, only_b: pl.DataFrame) -> list[str]:
-    """Parameters without one of which a run of A and a run of B, now unpaired, would be the same."""
+    """The parameters that are the only difference between an unpaired run of A and one of B."""
     shared = set(only_a["problem"].drop_nulls()) & set(only_b["problem"].drop_nulls())
     olds, news = (
         [

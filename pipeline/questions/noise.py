@@ -1,4 +1,4 @@
-"""What a series' history leads one to expect of its next run: its usual level, and what chance may add."""
+"""Predicts a series' next run from its history: the usual level, and how much noise may add to it."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,29 +11,30 @@ import numpy as np
 from pipeline.questions.steps import MAD_TO_DEVIATION, MIN_POINTS, Values, find_steps, without_spikes
 
 RECENT_POINTS = 50
-# The chance that noise fails a whole comparison. It is shared by its series.
+# The chance that noise alone fails a comparison. It is divided among the comparison's series.
 _FALSE_ALARM = 0.014
 _FEWEST_TO_POOL = 5  # series
 _FEWEST_CHANGES = 10  # from one point to the next, in all short series together
 _LEAST_VARIANCE = 1e-12
 _MOST_BORROWED = 200  # degrees of freedom
 _MEDIAN_COST = 1.4  # the variance of a median, over that of a mean
-_MEDIAN_OVER_QUARTILE = 2.117  # of the size of a normal deviate
+_MEDIAN_OVER_QUARTILE = 2.117  # the median over the lower quartile of |x|, for normal x
 
 
 class Expectation(NamedTuple):
-    """Levels are multiples of the newest cost, and the rest are logarithms. Null where nothing is known."""
+    """`usual` is a multiple of the newest cost, and the other fields are logarithms. None if unknown."""
 
     usual: float | None  # the median since the last step
-    allowance: float | None  # what chance may add to that
-    allowance_of_newest: float | None  # and to the newest point alone, which is as noisy as the next
+    allowance: float | None  # how far above `usual` noise may take the next run
+    allowance_of_newest: float | None  # how far above the newest point, which has noise of its own
     deviation: float | None
 
 
 def expectations(histories: Sequence[Values], tests: int) -> list[Expectation]:
-    """For each series of costs. `tests` is the number of series that one verdict rests on.
+    """An expectation for each series of costs. `tests` is the number of series that one verdict rests on.
 
-    A few nights say little of one series' noise, so each borrows from the others as far as they are alike.
+    A few points say little about one series' noise, so its variance is pooled with those of the others, as
+    far as they are alike.
     """
     z = NormalDist().inv_cdf(1 - _FALSE_ALARM / max(tests, 1))
     logs = [np.log(costs / costs[-1]) for costs in histories]
@@ -60,7 +61,7 @@ def expectations(histories: Sequence[Values], tests: int) -> list[Expectation]:
 
 
 def _fit(costs: Values, logs: Values) -> tuple[float, int, float, int]:
-    """The level since the last step and its points, and the variance with its degrees of freedom."""
+    """Returns the level since the last step, its points, the variance, and its degrees of freedom."""
     calm = without_spikes(logs)
     stretches = [calm[start:end] for start, end in pairwise([0, *find_steps(costs), len(costs)])]
     freedom = len(costs) - len(stretches)
@@ -69,9 +70,9 @@ def _fit(costs: Values, logs: Values) -> tuple[float, int, float, int]:
 
 
 def _common_variance(fits: Sequence[tuple[float, int]]) -> tuple[float, float]:
-    """The series' typical variance, and how many degrees of freedom that is worth to each.
+    """Returns the series' typical variance, and its weight in degrees of freedom.
 
-    It is worth many if their variances differ no more than sampling explains, and none if they are unlike.
+    The weight is high if the variances differ no more than sampling explains, and 0 if they differ widely.
     """
     if len(fits) < _FEWEST_TO_POOL:
         return 0, 0
@@ -83,16 +84,17 @@ def _common_variance(fits: Sequence[tuple[float, int]]) -> tuple[float, float]:
 
 
 def _common_deviation(logs: Sequence[Values]) -> float | None:
-    """Of series that are too short for one of their own. A real change in a few of them does not move it."""
+    """One standard deviation for all series that are too short for their own. It is robust to a few steps."""
     changes = [np.abs(np.diff(each)) for each in logs if len(each) > 2]
     if len(changes) < _FEWEST_TO_POOL or sum(map(len, changes)) < _FEWEST_CHANGES:
         return None
-    # Each series' least changes count, as one slow night changes every series twice.
+    # The lower quartile is used, and not the median, as one slow night makes two large changes in every
+    # series.
     return (
         MAD_TO_DEVIATION * float(np.quantile(np.concatenate(changes), 0.25)) / sqrt(2) * _MEDIAN_OVER_QUARTILE
     )
 
 
 def _student(z: float, freedom: float) -> float:
-    """Student's t with the tail of this normal score, by Wallace's approximation."""
+    """The Student's t with the same tail probability as the normal score `z`, after Wallace."""
     return sqrt(freedom * expm1((z * (8 * freedom + 3) / (8 * freedom + 1)) ** 2 / freedom))

@@ -1,7 +1,4 @@
-"""Gives each run of B its partner in A, and the speed-up between them.
-
-Every question's pairs come from here.
-"""
+"""Gives each run of B its partner in A, and the speed-up between them. Every question pairs runs here."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +15,8 @@ from pipeline.questions.sides import Side
 from pipeline.questions.steps import Z_95
 from pipeline.render.wording import choices
 
-# These part runs of one key only where both sides have several. Else each run gets the other side's one.
+# If both sides have several runs with one key, they are paired by these numbers. If a side has only one, that
+# one is the partner of all.
 _NUMBERINGS = ("sample_id", "occurrence", "spelling")
 _TO_PAIR = (
     *("row", "collection", "source", "level", "problem", "parameters"),
@@ -51,7 +49,7 @@ class Pairs:
         )
 
     def judged(self, part: Callable[[Judgement], Any], dtype: Any) -> pl.Expr:
-        """For a frame with the column `judgement`."""
+        """An expression for `part` of each pair's judgement, in a frame that has the column `judgement`."""
         return pl.lit(pl.Series(list(map(part, self.judgements)), dtype=dtype)).gather(col("judgement"))
 
     def tally(self, frame: pl.DataFrame, reasons: Callable[[Judgement], Iterable[str]]) -> dict[str, int]:
@@ -64,10 +62,10 @@ class Pairs:
         return dict(counts.most_common())
 
     def speedups(self, frame: pl.DataFrame, statistic: Statistic | None = None) -> pl.DataFrame:
-        """For each of these pairs that has two times: A's over B's, with the range that noise and rounding
-        leave.
+        """A's time over B's, with its interval from noise and rounding, for each pair that has both.
 
-        It takes `statistic` where both runs have it, and else the headline, mean or median that they share.
+        It uses `statistic` if both runs have it, and otherwise the headline statistic, mean or median that
+        they share.
         """
 
         def both_have(name: str) -> pl.Expr:
@@ -106,11 +104,10 @@ def pair_up(
     key: Sequence[str] = (),
     prefer: Sequence[str] = (),
 ) -> Pairs:
-    """Pairs the runs that stand, by `key` if one is given.
+    """Pairs the current runs of the two sides, by the columns `key` if those are given.
 
-    A partner that agrees in the columns `prefer` goes first.
-
-    With `share`, A is a baseline: each run of B gets the closest of A's, even one that it does not fit.
+    A partner that agrees in the columns `prefer` is chosen first. With `share`, A is a baseline: each run of
+    B gets the closest run of A, even an incomparable one, and a run of A may be used many times.
     """
     left, right = (side.runs(*dict.fromkeys((*_TO_PAIR, *key, *prefer))) for side in (a, b))
     key, by_speed = (list(key), False) if key else _key(a, b, left, right)
@@ -119,7 +116,7 @@ def pair_up(
         runs.join(own, on="row", how="anti")["row"] for runs, own in zip((left, right), kept, strict=True)
     ]
     left, right = kept
-    # An older version of a problem still serves a run of that version.
+    # A's runs of an older version of a problem can still be partners for B's runs of that version.
     earlier = (
         a.at(a.history, *left.columns).drop_nulls("problem_digest")
         if right["problem_digest"].count()
@@ -135,7 +132,7 @@ def pair_up(
     exact = _options(left, right, ["key", *dict.fromkeys((*alike, *prefer))], ())
     loose = _options(left, right.join(exact, left_on="row", right_on="row_b", how="anti"), ["key"], prefer)
     options = pl.concat([exact, loose]).with_row_index("option")
-    # A message says "candidate against baseline", and else "A against B".
+    # Against a baseline, a message names the candidate's value first. Otherwise it names A's first.
     judged = (b, a, options.select(row_a="row_b", row_b="row_a")) if share else (a, b, options)
     places, judgements = judge(*judged, across_gpus=across_gpus)
     counts = pl.DataFrame(
@@ -154,7 +151,7 @@ def pair_up(
 
 
 def _key(a: Side, b: Side, left: pl.DataFrame, right: pl.DataFrame) -> tuple[list[str], bool]:
-    """What the runs of a pair share, and whether each side is to be stood for by its quickest kernels."""
+    """Returns the columns to pair by, and whether only each side's quickest kernels are to be paired."""
     models = _model_key(a, b, left, right)
     if is_lone_kernel(left) and is_lone_kernel(right) and left["problem"][0] != right["problem"][0]:
         return ["parameters", *models], False
@@ -193,7 +190,7 @@ def _key(a: Side, b: Side, left: pl.DataFrame, right: pl.DataFrame) -> tuple[lis
 
 
 def _quickest(runs: pl.DataFrame) -> pl.DataFrame:
-    """Of a framework's kernels for one work and method, the one that is sound and quickest."""
+    """Of a framework's kernels for one work and method, keeps the quickest that is not suspect."""
     rival = pl.struct(
         *keys.WORK, "gpu_name", *keys.METHOD, own=pl.when(col("framework").is_null()).then("row")
     ).hash()
@@ -206,7 +203,7 @@ def _quickest(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _model_key(a: Side, b: Side, left: pl.DataFrame, right: pl.DataFrame) -> list[str]:
-    """Two models are compared with each other, but two sides that share models are paired by model."""
+    """Pairs by `model` if the sides share models. Otherwise each side must have only one."""
     olds, news = (set(runs["model"].drop_nulls().unique()) for runs in (left, right))
     if olds & news and len(olds | news) > 1:
         return ["model"]
@@ -223,7 +220,7 @@ def require_one_model(text: str, runs: pl.DataFrame) -> None:
 
 
 def is_lone_kernel(runs: pl.DataFrame) -> bool:
-    """Whether these are of one kernel that names no problem. Two such kernels pair by their parameters."""
+    """Whether these runs are of one kernel that names no problem. Two such kernels pair by parameters."""
     names_no_problem = col("level").is_null() & col("problem").eq_missing(col("implementation"))
     return runs["implementation"].n_unique() == 1 and bool(runs.select(names_no_problem.all()).item())
 
@@ -238,7 +235,7 @@ def _with_several(runs: pl.DataFrame, column: str, *key: str) -> pl.Series:
 def _with_pairing_key(
     left: pl.DataFrame, right: pl.DataFrame, key: list[str], numberings: Sequence[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Adds `key`, which takes in each numbering where both sides need it."""
+    """Adds `key`: a hash of the key's columns, and of each numbering of which both sides have several."""
     whole = pl.struct(key).hash()
     slots = []
     for column in numberings:
@@ -255,6 +252,8 @@ def _with_pairing_key(
 
 
 def _options(left: pl.DataFrame, right: pl.DataFrame, on: list[str], prefer: Sequence[str]) -> pl.DataFrame:
+    """Every possible pair that agrees in the columns `on`, with the columns that `_closest` sorts by."""
+
     def lean(runs: pl.DataFrame, name: str, *more: str) -> pl.DataFrame:
         numbers = (col(each).fill_null(0).alias(f"{each}_{name}") for each in _NUMBERINGS)
         agreed = (
@@ -283,10 +282,7 @@ def _options(left: pl.DataFrame, right: pl.DataFrame, on: list[str], prefer: Seq
 
 
 def _closest(options: pl.DataFrame, share: bool, by_speed: bool) -> pl.DataFrame:
-    """Each run of B gets the closest of A's.
-
-    A pair that conflicts is only of runs that have no better partner.
-    """
+    """Chooses the closest run of A for each run of B. An incomparable pair is a last resort."""
     if options["row_b"].is_unique().all() and (share or not options["conflicts"].max()):
         return options
     speed = ["suspect", "latency_ns"] if by_speed else []
@@ -319,7 +315,7 @@ def _time(side: str, statistic: pl.Expr) -> pl.Expr:
 
 
 def _with_range(side: str) -> list[pl.Expr]:
-    """One run's time, the two ends of its range, and whether it has an interval."""
+    """One side's time, the two ends of its range, and whether it has a confidence interval."""
     own, low, high, std, samples, digits = (
         col(f"{name}_{side}")
         for name in ("statistic", "ci95_low_ns", "ci95_high_ns", "std_ns", "samples", "significant_digits")

@@ -32,9 +32,9 @@ _ABOUT_TABLES = re.compile(
 
 
 def run_query(store: Store | Dataset, sql: str, take: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
-    """What `take` makes of the result of the last statement in `sql`.
+    """Runs `sql`, and returns `take(result)` for its last statement.
 
-    `take` may be called again after it has failed, so it must not yet show anything to the user.
+    After a failure `take` may be called again, so it must not show anything to the user yet.
     """
     if isinstance(store, Dataset):
         return _attempt(store, sql, take)
@@ -90,7 +90,7 @@ def _statements(connection: duckdb.DuckDBPyConnection, sql: str) -> list[str]:
 
 
 def _require_sound(connection: duckdb.DuckDBPyConnection, statement: str, files: list[Files]) -> None:
-    """Checks the columns that the statement's plan reads, or all if it has no plan."""
+    """Verifies the checksums of the columns that the statement reads, or of all if it has no query plan."""
 
     def read_by(step: dict[str, Any]) -> str:
         own = step["extra_info"] if step["name"] == "READ_PARQUET" else {}
@@ -100,7 +100,8 @@ def _require_sound(connection: duckdb.DuckDBPyConnection, statement: str, files:
         return
     columns = {name for table in TABLES.values() for name in table.names}
     with suppress(duckdb.Error):
-        if connection.extract_statements(statement)[0].type != StatementType.MULTI:  # which has several
+        # A PIVOT has several plans.
+        if connection.extract_statements(statement)[0].type != StatementType.MULTI:
             ((_, plan),) = connection.execute(f"EXPLAIN (FORMAT JSON) {statement}").fetchall()
             columns &= set(re.findall(r"\w+", " ".join(map(read_by, json.loads(plan)))))
     for each in files:
@@ -108,10 +109,11 @@ def _require_sound(connection: duckdb.DuckDBPyConnection, statement: str, files:
 
 
 def _create_views(connection: duckdb.DuckDBPyConnection, store: Store | Dataset, sql: str) -> list[Files]:
-    """Gives the files of a store that they read."""
+    """Creates a view for each table that `sql` needs. Returns the store's files that the views read."""
     if file_system := store.objects.file_system():
         connection.register_filesystem(file_system)
-    # A view costs a listing and a look at a file. SQL that names no table may be asking which there are.
+    # Each view costs a listing and a file read, so only those that the SQL names are made. SQL that names
+    # none, such as SHOW TABLES, gets all.
     words = set(re.findall(r"\w+", sql.lower()))
     named = words.intersection(_tables_of(store))
     read: list[Files] = []
@@ -125,7 +127,7 @@ def _tables_of(store: Store | Dataset) -> list[str]:
 
 
 def _held_by(store: Store | Dataset) -> list[str]:
-    """A table of the dataset is listed only if it has runs."""
+    """The tables to list. A table of the dataset is among them only if it has runs."""
     if isinstance(store, Dataset):
         return [table for table in store.tables if store.keys(table)]
     return [*TABLES, *{table for each in store.segments().values() for table, _ in each.kinds or ()}]
@@ -161,7 +163,7 @@ def _path_literal(path: str) -> str:
 
 
 def _explained(error: duckdb.Error, store: Store | Dataset) -> LedgerError:
-    """DuckDB's message on one line. After a blank line it only quotes the SQL, or offers a download."""
+    """Turns DuckDB's error into one line. Text after a blank line only quotes the SQL, and is dropped."""
     lines = str(error).partition("\n\n")[0].splitlines()
     message = " ".join(line if line.endswith((".", "!", "?", ":")) else f"{line}." for line in lines)
     if f"{store.location}/tables" in message:

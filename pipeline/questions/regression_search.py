@@ -1,6 +1,4 @@
-"""What has changed in series of runs: steps in a figure, kernels that now fail, and a newest point that is
-far off.
-"""
+"""Searches series for steps in a figure, kernels that now fail, and a newest point that is far off."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -31,7 +29,7 @@ from pipeline.questions.sides import current_runs
 from pipeline.questions.steps import MIN_POINTS
 
 BROKEN = "broken"
-_ABOUT_AS_LARGE = 1.25  # a step up to this many times another of its subject is taken for the same change
+_ABOUT_AS_LARGE = 1.25  # a step up to this many times as large as one already reported is the same change
 _BATCH_RUNS = 150_000
 CHANGE: dict[str, Any] = {
     **dict.fromkeys(("row_before", "row_after"), pl.UInt32),
@@ -46,15 +44,15 @@ col = pl.col
 
 @dataclass
 class SeriesFindings:
-    """Each list has a frame for each batch of runs.
+    """What the search found. Each list has one frame for each batch of runs.
 
-    Those of runs hold the newest of each series concerned.
+    `unordered`, `missing`, `spikes` and `new_faults` hold the newest run of each affected series.
     """
 
     series: int = 0  # how many were long enough to test
-    by_mtime: int = 0  # how many are in the order of their files' modification times
-    changes: list[pl.DataFrame] = field(default_factory=list)  # CHANGE, `changes` and `limit`
-    last_before: list[pl.DataFrame] = field(default_factory=list)  # a run for each change
+    by_mtime: int = 0  # how many are ordered by their files' modification times
+    changes: list[pl.DataFrame] = field(default_factory=list)  # the columns of CHANGE, `changes` and `limit`
+    last_before: list[pl.DataFrame] = field(default_factory=list)  # for each change, the run before it
     first_after: list[pl.DataFrame] = field(default_factory=list)
     unordered: list[pl.DataFrame] = field(default_factory=list)  # their files were modified within minutes
     missing: list[pl.DataFrame] = field(default_factory=list)  # the newest measurement did not include them
@@ -65,7 +63,7 @@ class SeriesFindings:
 def search(
     source: RunSource, selector: str | None, rules: GateRules, statistic: Statistic | None
 ) -> SeriesFindings:
-    """In the whole source, or among the runs that `selector` names."""
+    """Searches the runs that `selector` names, or all runs."""
     found = SeriesFindings()
     for runs in _batches(source, selector):
         _search(
@@ -75,7 +73,7 @@ def search(
 
 
 def _batches(source: RunSource, text: str | None) -> Iterator[pl.LazyFrame]:
-    """Runs that fit in memory, and that no series reaches beyond. There is always one batch."""
+    """Splits the runs into one or more batches that fit in memory. No series is split."""
     selector = None if text is None else resolve(source, text)
     if selector:
         refuse_previous(selector)
@@ -93,7 +91,7 @@ def _batches(source: RunSource, text: str | None) -> Iterator[pl.LazyFrame]:
 
 
 def _measured_again(runs: pl.LazyFrame) -> pl.LazyFrame:
-    """The collections that were measured at several times, or came in several files."""
+    """Keeps the collections that were measured at several times, or that came in several files."""
     times, files = col("recorded_at"), col("input_id")
     several = runs.group_by("collection").agg(
         several=(times.min() != times.max()) | (files.first() != files.last())
@@ -102,7 +100,11 @@ def _measured_again(runs: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _long_series(source: RunSource, collection: str, runs: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
-    """A large collection, in parts by task. A public one loses no runs, so only its long series are read."""
+    """Splits a large collection by task.
+
+    Of a public collection, only series that are long enough to test are read, as it is not checked for
+    missing runs.
+    """
     if collection not in source.public:
         parts = -(-source.collections[collection] // _BATCH_RUNS)
         again = _measured_again(runs)
@@ -130,6 +132,7 @@ def _long_series(source: RunSource, collection: str, runs: pl.LazyFrame) -> Iter
 
 
 def _search(source: RunSource, measured: SeriesRuns, rules: GateRules, found: SeriesFindings) -> None:
+    """Adds the findings of one batch to `found`."""
     timeline, all_series = measured.timeline, measured.series()
     cut = [(series, cuts_of(series)) for series in all_series.iter_rows(named=True)]
     breaks, unordered = _breaks(measured)
@@ -215,9 +218,10 @@ def _as_row(series: Series, step: Step, suspects: pl.DataFrame) -> dict[str, Any
 
 
 def _without_duplicates(series: Series, steps: list[Step], reported: dict[Any, float]) -> list[Step]:
-    """Leaves out a rate's steps that only follow its time's, and a row's that follow the median's.
+    """Drops the steps that repeat one already reported, such as a rate's step that follows from its time's.
 
-    `reported` has the size of the largest step so far, by subject, memory or not, verdict and occurrence.
+    The step of one row likewise repeats that of the median of the rows with its key. `reported` has the
+    largest step so far, by subject, memory or speed, verdict and occurrence.
     """
 
     def key(step: Step, occurrence: int | None) -> tuple[Any, ...]:
@@ -235,7 +239,7 @@ def _without_duplicates(series: Series, steps: list[Step], reported: dict[Any, f
 
 
 def _acceptances(series: Series, timeline: pl.DataFrame, rules: GateRules) -> Iterator[tuple[int, float]]:
-    """The place of each commit after which a step of this series is accepted, with that step's size."""
+    """For each `accept` entry that applies to this series: the index of its commit, and its percentage."""
     if rules.accept:
         runs = timeline[series["rows"]]
         for each in (
@@ -248,6 +252,7 @@ def _acceptances(series: Series, timeline: pl.DataFrame, rules: GateRules) -> It
 
 
 def _accepted(series: Series, steps: list[Step], timeline: pl.DataFrame, rules: GateRules) -> list[Step]:
+    """The steps that `accept` allows: the first slowdown after each entry's commit, if it is small enough."""
     return [
         step
         for place, percent in _acceptances(series, timeline, rules)
@@ -257,7 +262,7 @@ def _accepted(series: Series, steps: list[Step], timeline: pl.DataFrame, rules: 
 
 
 def _spikes(ordered: list[tuple[Series, list[int]]], timeline: pl.DataFrame, rules: GateRules) -> list[int]:
-    """The newest rows that are beyond their limit and their noise, where no step accounts for it."""
+    """The rows of newest points that exceed both threshold and noise, and that no step explains yet."""
     if rules.percent is None:
         return []
     tested = [(series, cuts) for series, cuts in ordered if series["occurrence"] is None]
@@ -281,7 +286,7 @@ def _spikes(ordered: list[tuple[Series, list[int]]], timeline: pl.DataFrame, rul
 
 
 def _breaks(measured: SeriesRuns) -> tuple[pl.DataFrame, set[int]]:
-    """A row for each broken subject, with its first failure. Also the subjects whose order is unknown."""
+    """Returns the first failure of each subject that now fails, and the subjects whose order is unknown."""
     failures = measured.failures.filter(col("row_good") == col("row_good").max().over("row"))
     by_chance = pl.all_horizontal(
         "by_mtime",

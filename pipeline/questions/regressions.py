@@ -1,4 +1,4 @@
-"""The answer of `regressions`: lasting changes and broken kernels, held to a gate's rules."""
+"""`regressions`: shows lasting changes and broken kernels, and applies a gate's rules to them."""
 
 from collections.abc import Iterator
 from math import inf
@@ -28,7 +28,7 @@ col = pl.col
 
 
 class Regressions(Answer):
-    """What `regressions` gives."""
+    """What `regressions` returns."""
 
     def __init__(self, found: SeriesFindings, rules: GateRules) -> None:
         self._found, self._rules = found, rules
@@ -68,6 +68,7 @@ class Regressions(Answer):
         }
 
     def _counting(self, name: str) -> pl.DataFrame:
+        """The runs of this kind of finding, without those that kledger.toml exempts from the gate."""
         return self._runs[name].filter("counts")
 
     @property
@@ -163,7 +164,7 @@ class Regressions(Answer):
 
     def blocks(self, everything: bool = False) -> list[Block]:
         listed = pl.concat([self._broken, self._over])
-        # With no gate there is no verdict to lead with, so a few steps are simply shown.
+        # Without a gate, a short list of steps is shown in full.
         if lists_all := everything or (not self._rules.is_gate and len(self._changes) <= ROWS_SHOWN):
             listed = pl.concat([listed, self._changes.filter(~col("regression"))])
         shown = listed if lists_all else listed.head(ROWS_SHOWN)
@@ -189,7 +190,7 @@ class Regressions(Answer):
             hint = " --all lists every step." * (len(steps) > len(self._over) and not lists_all)
             yield f"{series:,} series tested: {counted(len(steps), 'step')}, {standing}.{hint}"
         elif not len(self._runs["unordered"]):
-            yield f"No series to test: one needs a thing measured at {MIN_POINTS} times, in one collection."
+            yield f"No series to test: a benchmark needs {MIN_POINTS} measurements in one collection."
             yield "Give repeated runs one name with ingest --set collection=NAME, or use kledger compare."
 
     def warnings(self, everything: bool = False) -> list[str]:
@@ -204,9 +205,7 @@ class Regressions(Answer):
             return []
         rows = steps.select(name=pl.Series(_names(steps)), x=1 + col("worse_percent") / 100, kind="verdict")
         return [
-            charts.ranges(
-                "The largest steps", rows, Axis("Cost after the step, over that before", log=True), 1
-            )
+            charts.ranges("The largest steps", rows, Axis("Cost after the step ÷ cost before", log=True), 1)
         ]
 
 
@@ -220,7 +219,7 @@ def _some(runs: pl.DataFrame) -> str:
 
 
 def _names(changes: pl.DataFrame) -> list[str]:
-    """A series is named by its problem, and by whatever else differs among those listed."""
+    """Names each series by its problem, and by whatever else differs among those listed."""
     details = [
         name for name in ("branch", "sample_id", "precision", "gpu", "family") if changes[name].n_unique() > 1
     ]
@@ -274,7 +273,7 @@ def _cells(change: dict[str, Any]) -> list[Cell]:
 
 
 def _when(change: dict[str, Any]) -> list[str]:
-    """Their commits or versions if those differ, else their times in UTC."""
+    """The commits or versions on each side of a change if those differ, else the times in UTC."""
     for name in ("commit", "version"):
         if (old := change[f"{name}_a"]) and (new := change[f"{name}_b"]) and old != new:
             return [short_commit(old), short_commit(new)]

@@ -1,4 +1,4 @@
-"""Repeats a read that a write spoilt. A writer replaces table files under their names, with no snapshot."""
+"""Retries a read that overlapped a write. Writers replace table files in place, so reads are not isolated."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -15,7 +15,7 @@ _ATTEMPTS = 8
 
 
 def read_again_if_overlapped(store: Store, read: Callable[[], T]) -> T:
-    """A torn read can fail in any way, so what counts is whether a table changed meanwhile."""
+    """Calls `read`, and retries if it fails while a table is changing, as a torn read can raise anything."""
     for _ in range(_ATTEMPTS):
         before = store.table_versions()
         try:
@@ -29,7 +29,10 @@ def read_again_if_overlapped(store: Store, read: Callable[[], T]) -> T:
 
 
 def read_consistently(opened: Callable[[], "RunSource"], read: Callable[["RunSource"], T]) -> T:
-    """What was read while the source changed is read again. The last attempt stands if it did not fail."""
+    """Calls `read`, and retries if the source changed meanwhile, even if the read succeeded.
+
+    If the source never stops changing, the last attempt's result is returned.
+    """
     for attempt in range(_ATTEMPTS):
         source = opened()
         try:

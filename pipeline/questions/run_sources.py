@@ -1,4 +1,4 @@
-"""Where questions get runs from: a store or a snapshot, or a dataset's folder that stands alone."""
+"""Where questions read runs from: a store, a snapshot, or an exported dataset."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -33,7 +33,7 @@ CENSUS = (
     *("framework", "framework_version", "status", "flags"),
 )
 _LARGE = 100_000  # runs of one collection
-# A server counts a large collection again only when that has changed.
+# A cache of large collections' counts, so that a server counts one again only after it has changed.
 _COUNTED: LRUCache[object, pl.DataFrame] = LRUCache(64)
 
 # A snapshot hides home folders, so it spells the path in the second way.
@@ -55,20 +55,20 @@ class RunSource(ABC):
         """Whether nothing has been written since it was opened."""
 
     def guarded(self, read: Callable[[], T]) -> T:
-        """Tells a damaged file, or one that was replaced meanwhile, from a fault of the program."""
+        """Calls `read`.
+
+        A store retries it after an overlapping write, and names a damaged file if it fails.
+        """
         return read()
 
     @abstractmethod
     def runs(self, collections: Wanted = None, tables: Wanted = None, gpus: Wanted = None) -> pl.LazyFrame:
-        """The columns of `runs`, without copies.
-
-        `tables` are the dataset's, and `gpus` are values of `gpu_name`.
-        """
+        """The rows of the `runs` table, without copies, in these collections, dataset tables and GPUs."""
 
     @property
     @abstractmethod
     def collections(self) -> dict[str, int]:
-        """With their numbers of runs."""
+        """The number of runs in each collection."""
 
     @property
     @abstractmethod
@@ -78,7 +78,7 @@ class RunSource(ABC):
     @property
     @abstractmethod
     def kinds(self) -> set[tuple[str, str | None]]:
-        """Each table of the dataset that has runs, with each GPU that they are on."""
+        """Each pair of a dataset table and a GPU that has runs."""
 
     @cached_property
     def samples(self) -> Counter[str]:
@@ -89,21 +89,20 @@ class RunSource(ABC):
         return +counts
 
     def run(self, digest: str) -> pl.LazyFrame:
-        """By its digest, of which a dataset holds only the start."""
+        """Finds a run by the start of its digest, which is all that a dataset holds."""
         start = digest.removeprefix("sha256:")[:16]
         return self.runs().filter(pl.col("run_digest").str.starts_with(f"sha256:{start}")).head(2)
 
     @cached_property
     def census(self) -> pl.DataFrame:
-        """The number of `runs` with each set of values in CENSUS, and when the `first` and `last` were
-        recorded.
-        """
+        """For each combination of the CENSUS columns: its `runs`, and the `first` and `last` time."""
         return _counted(self.runs())
 
     def measurements(self, collections: Collection[str]) -> pl.LazyFrame:
         return pl.LazyFrame(MEASUREMENTS.empty)
 
     def specs(self, digests: Collection[str]) -> dict[str, dict[str, Any]]:
+        """The `spec` of each of these manifests, by digest. A dataset has none."""
         return {}
 
 
@@ -166,7 +165,7 @@ class StoreSource(RunSource):
         ]
 
     def _of_format_2(self, part: Part) -> pl.DataFrame:
-        """A snapshot never changes, so its runs get the catalogue's columns each time that they are read."""
+        """Reads a segment of a format 2 snapshot, which cannot be migrated, and derives the newer columns."""
         if part not in self._derived:
             runs, measurements = (
                 self.store.table_files.rows(t, part, t.schema.names) for t in (RUNS, MEASUREMENTS)
@@ -255,7 +254,7 @@ class DatasetSource(RunSource):
 
 
 def _as_runs(rows: pl.LazyFrame, name: str) -> pl.LazyFrame:
-    """What the dataset leaves out is null."""
+    """Converts a dataset's table to the columns of `runs`. Those that the dataset lacks are null."""
     table, schema = tables()[name], pl.DataFrame(RUNS.empty).schema
     given = {source: pl.col(column) for column, source in table.sources.items()}
     given = {"work.operation": pl.lit(name)} | given

@@ -1,4 +1,4 @@
-"""`Runs`: the frame that every question works on, oldest first and numbered as `row`."""
+"""Loads runs as the frame that every question works on: oldest first, and numbered in the column `row`."""
 
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
@@ -21,12 +21,12 @@ Statistic = Literal["mean", "median", "min"]
 
 # Files that were modified this close together may well have been copied or downloaded in any order.
 MTIME_ORDER_TOLERANCE = timedelta(minutes=10)
-# What JSON gives of a run, beside `recorded_at`.
+# The fields of a run in an answer's JSON, besides `recorded_at`.
 RUN_FIELDS = (
     *("run_digest", "collection", "level", "problem_id", "problem", "implementation", "sample_id"),
     *("gpu", "precision", "family", "status", "latency_ns", "flags", "commit"),
 )
-# How many more runs the current request of a server may load. A command has no bound.
+# How many more runs the server's current request may load. None for a command, which has no limit.
 RUNS_ALLOWED: ContextVar[int | None] = ContextVar("runs allowed", default=None)
 FAILED = ~pl.col("status").is_in([Status.PASSED, Status.INCOMPLETE_EVIDENCE])
 TIME_COLUMNS = {"mean": "mean_ns", "median": "median_ns", "min": "min_ns"}
@@ -59,14 +59,16 @@ def load(
     renamed: Mapping[str, str] | None = None,
     commit_order: Mapping[str, int] | None = None,
 ) -> pl.DataFrame:
-    """Rows of `RunSource.runs`, with the parts of the keys and `more`. It also adds:
+    """Collects `rows` of `RunSource.runs`, with the columns of the keys and `more`. It also adds:
 
-    - `moment`: the time of the run's commit where that was given, else `recorded_at`.
+    - `moment`: the time of the run's commit if that was given, else `recorded_at`.
     - `by_mtime`: whether that is only a file's modification time.
-    - `version`: equal for one commit, branch and labels.
-    - `line`: its collection, and its value of `apart`. A run replaces only those of its own line.
-    - `time_ns` and `time_statistic`: its `statistic` if it has that, else its headline.
-    - `lineage`: its implementation or, if that `is_versioned` by its framework, the framework.
+    - `version`: a hash of the commit, branch and labels.
+    - `spelling`: a hash of the source's own name and parameters, which may differ for equal work.
+    - `benchmark`: see `keys.benchmark`.
+    - `line`: the collection, with the run's value of `apart`. A newer run replaces only those of its line.
+    - `time_ns` and `time_statistic`: the time by `statistic` if the run has that, else its headline time.
+    - `lineage`: the implementation, or the framework if the run `is_versioned` by its framework's releases.
     """
     if renamed:
         was_renamed = col("problem").is_in(list(renamed)) | col("implementation").is_in(list(renamed))
@@ -99,7 +101,7 @@ def load(
     )
     if allowed is not None:
         if len(runs) > allowed:
-            raise UsageError("that is more runs than a page may read. Name fewer, or use the command.")
+            raise UsageError("a page cannot load that many runs. Select fewer, or use the command.")
         RUNS_ALLOWED.set(allowed - len(runs))
     runs = _with_inputs(source, _compacted(runs))
     specs = source.specs(runs["protocol_digest"].drop_nulls().unique().to_list())
@@ -129,9 +131,9 @@ def load(
 
 
 def _compacted(runs: pl.DataFrame, order: pl.Series | None = None) -> pl.DataFrame:
-    """In one chunk, and in this `order`. Most columns of a large frame have one value, and then take no room.
+    """Returns the frame in one chunk and in this `order`, using as little memory as it can.
 
-    It empties a large `runs`.
+    In a large frame, a column with one value becomes a scalar, and `runs` is emptied in the process.
     """
     if len(runs) < _LARGE:
         return runs.rechunk() if order is None else runs[order]
@@ -146,7 +148,10 @@ def _compacted(runs: pl.DataFrame, order: pl.Series | None = None) -> pl.DataFra
 
 
 def _with_inputs(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
-    """An entry's own timestamp overrules the time that `--git` gives, but its input still holds that."""
+    """Adds the columns that come from each run's input, with `moment` and `by_mtime`.
+
+    An entry's own timestamp is its `recorded_at`, so the commit time from `--git` is found only on its input.
+    """
     ids = runs["input_id"].unique()
     held = set(ids)
     rows = [
@@ -172,7 +177,7 @@ def _with_inputs(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
         inputs["input_id"], range(len(inputs)), default=None, return_dtype=pl.UInt32
     )
     recorded = col("recorded_at")
-    # A file that git holds is dated by its commit, which is a whole second and not when it was modified.
+    # A file that git tracks is dated by its commit. Such a time is a whole second, unlike the file's mtime.
     committed = (recorded.dt.microsecond() == 0) & (
         (recorded - col("modified_at")).abs() >= timedelta(seconds=1)
     )
@@ -188,7 +193,7 @@ def _with_inputs(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def in_one_spelling(names: pl.Series) -> pl.Series:
-    """The catalogue names the GPUs that it knows. Of another's spellings, the longest is taken."""
+    """Gives a GPU that the catalogue does not know one name: the longest of its spellings here."""
     longest = {hardware.model_key(name): name for name in sorted(names.drop_nulls().unique(), key=len)}
     return by_value(names, lambda name: name and longest[hardware.model_key(name)])
 
@@ -211,7 +216,7 @@ def version_order(version: str | None) -> str | None:
 
 
 def labels_in(entries: list[dict[str, str]] | None) -> dict[str, str]:
-    """A run's `labels`, from its row."""
+    """Turns a row's `labels` into a dict."""
     return {each["key"]: each["value"] for each in entries or ()}
 
 
@@ -258,7 +263,7 @@ def natural_order(label: pl.Expr) -> pl.Expr:
 
 
 def reading_order(runs: pl.DataFrame) -> pl.Series:
-    """The places of these runs, by problem and then by implementation and sample."""
+    """The indexes that sort these runs by problem, implementation and sample."""
     order = natural_order(col("label")), col("implementation"), col("sample_id").fill_null(0)
     return with_labels(runs).select(pl.arg_sort_by(order, maintain_order=True)).to_series()
 
@@ -268,7 +273,7 @@ def in_reading_order(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def as_json(runs: pl.DataFrame) -> pl.Series:
-    """A struct for each, or null for a row of nulls. `recorded_at` is written as Python writes a time."""
+    """A struct for each run, or null for a row of nulls. `recorded_at` is in Python's ISO format."""
     time = col("recorded_at").dt.to_string("%FT%T%.6f+00:00").str.replace(".000000", "", literal=True)
     return runs.select(
         pl.when(col("run_digest").is_not_null()).then(pl.struct(*RUN_FIELDS, recorded_at=time))

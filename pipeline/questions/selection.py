@@ -1,4 +1,4 @@
-"""Which runs a name means.
+"""Parses a selector, such as `nightly/torch[dtype=bf16]@previous`, and finds its runs.
 
 It is `COLLECTION`, `IMPLEMENTATION` or `COLLECTION/IMPLEMENTATION`, then any `[KEY=VALUE]`, then `@WHEN`.
 """
@@ -41,10 +41,10 @@ class Selector:
     previous: bool = False
     commits: tuple[str, ...] = ()  # the spellings of the one commit that it names
     conditions: tuple[pl.Expr, ...] = ()
-    tables: tuple[str, ...] | None = None  # those of the dataset that may hold its runs
+    tables: tuple[str, ...] | None = None  # the dataset tables that may hold its runs
 
     def rows(self, source: RunSource, *, of_every_commit: bool = False) -> pl.LazyFrame:
-        """The commits before the one that it names are that commit's history."""
+        """The selected runs. With `of_every_commit`, those of other commits too, for use as history."""
         filters = list(self.conditions)
         filters += [col("implementation") == self.implementation] if self.implementation is not None else []
         filters += [col("commit").is_in(self.commits)] if self.commits and not of_every_commit else []
@@ -54,13 +54,13 @@ class Selector:
 
 
 def resolve(source: RunSource, text: str) -> Selector:
-    """A name that itself holds `@`, `/` or brackets is tried whole first."""
+    """Parses a selector. A name that itself contains `@`, `/` or brackets is tried whole first."""
     pairs = [pair for group in _CONDITIONS.findall(text) for pair in re.split(r",\s*(?=[\w.]+=)", group)]
     bare = _CONDITIONS.sub("", text)
     readings = [(text, [], None), (text.rpartition("@")[0], [], text.rpartition("@")[2]), (bare, pairs, None)]
     readings.append((bare.rpartition("@")[0], pairs, bare.rpartition("@")[2]))
     readings = [each for each in readings if each[0] and not _CONDITIONS.search(each[2] or "")]
-    # An implementation's name is looked for in every run, so collections go first.
+    # Collections are tried first, as finding an implementation means scanning every run.
     for find in (_in_collection, _implementation):
         for name, conditions, when in readings:
             if found := find(source, name):
@@ -115,11 +115,12 @@ def gpus_named(source: RunSource, name: str) -> list[str]:
 
 
 def tables_of(source: RunSource, operation: str) -> tuple[str, ...] | None:
-    """None unless it names a table of the dataset that has runs."""
+    """The dataset tables that may hold this operation, or None (any) unless it has a table with runs."""
     return (operation, KERNELBENCH, OTHER) if any(table == operation for table, _ in source.kinds) else None
 
 
 def narrowed(source: RunSource, selector: Selector, key: str, value: str) -> Selector:
+    """Adds the condition `[key=value]` to a selector."""
     if key == "operation":
         selector = replace(selector, tables=tables_of(source, value))
     runs = selector.rows(source)
@@ -133,6 +134,7 @@ def narrowed(source: RunSource, selector: Selector, key: str, value: str) -> Sel
 
 
 def where(runs: pl.LazyFrame, whose: str, conditions: Mapping[str, object]) -> pl.LazyFrame:
+    """Applies `--where`. Raises LedgerError, naming the runs as `whose`, if no run meets a condition."""
     as_written = runs.filter(True, *(value_of(key) == str(value) for key, value in conditions.items()))
     if not conditions or (conditions.keys().isdisjoint(("gpu", "commit")) and has_any(as_written)):
         return as_written
@@ -142,7 +144,7 @@ def where(runs: pl.LazyFrame, whose: str, conditions: Mapping[str, object]) -> p
 
 
 def value_of(key: str) -> pl.Expr:
-    """A label, else a dimension or type, else a column of `runs`, else a parameter."""
+    """A run's value for `key`: the first of a label, a dimension or type, a column, and a parameter."""
     return pl.coalesce(_places_of(key))
 
 
@@ -156,14 +158,14 @@ def _places_of(key: str) -> list[pl.Expr]:
     own = [work_field(name)] if name in _OF_WORK else [col(name)] if name in _COLUMNS else []
     if name in ("framework", "framework_version", "operation", "dtype"):
         return [*own, label]
-    unset = own[0].is_null() if own else pl.lit(True)  # which spares the other rows the search
+    unset = own[0].is_null() if own else pl.lit(True)  # only these rows' parameters are searched
     parameter = pl.when(unset).then("parameters").str.extract(rf'[{{,]"{token(key)}":"?((?:[^",}}\\]|\\.)*)')
     setting = pl.when(unset).then(work_field("settings")).str.extract(rf"(?:^| ){token(key)}=(\S*)")
     return [label, *(each.cast(pl.String) for each in own), parameter, setting]
 
 
 def condition(runs: pl.LazyFrame, whose: str, key: str, wanted: str) -> pl.Expr:
-    """Raises LedgerError, with the choices, if none of `runs` meets it."""
+    """A filter for `key=wanted`. Raises LedgerError, listing the choices, if none of `runs` meets it."""
     places = {str(number): place for number, place in enumerate(_places_of(key))}
     found = runs.select(**places).unique().collect(engine="streaming")
     # A condition on one plain column lets the scan skip most of the files.
@@ -184,7 +186,8 @@ def condition(runs: pl.LazyFrame, whose: str, key: str, wanted: str) -> pl.Expr:
         fitting = [each for each in held if each in spellings]
     if fitting:
         return value.is_in(fitting)
-    if key == "operation" and wanted in values_of(runs, col("problem")):  # its source's name for it
+    # The source's own name for an operation.
+    if key == "operation" and wanted in values_of(runs, col("problem")):
         return col("problem") == wanted
     raise _none_has(whose, key, wanted, held)
 
@@ -195,7 +198,7 @@ def _none_has(whose: str, key: str, wanted: str, held: list[str]) -> LedgerError
 
 
 def is_same_commit(a: str, b: str) -> bool:
-    """A hash may be cut short."""
+    """Whether two names mean one commit. Either may be an abbreviated hash."""
     short, long = sorted((a.lower(), b.lower()), key=len)
     is_hash = len(short) >= _SHORTEST_COMMIT and re.fullmatch(r"[0-9a-f]+", long)
     return a == b or bool(is_hash and long.startswith(short))
@@ -209,7 +212,7 @@ def spellings_of_commit(held: list[str], name: str) -> list[str]:
 
 
 def _at(source: RunSource, selector: Selector, when: str) -> Selector:
-    """A commit goes before a time, as the start of a hash can be all digits."""
+    """Applies `@WHEN`. It is tried as a commit before a time, as the start of a hash can be all digits."""
     if when == _PREVIOUS:
         return replace(selector, previous=True)
     held = values_of(selector.rows(source), col("commit"))
@@ -218,14 +221,14 @@ def _at(source: RunSource, selector: Selector, when: str) -> Selector:
     if not held:
         raise UsageError(
             f'{selector.text}: after "@" comes "{_PREVIOUS}", or a time such as 2026-03-05 or '
-            "2026-03-05T08:38:15Z. A commit does too, "
+            "2026-03-05T08:38:15Z. A commit works too, "
             "for runs that were ingested with --git or --set commit=."
         )
     return narrowed(source, selector, "commit", when)
 
 
 def _moment(when: str) -> datetime | None:
-    """A date means the end of that day. With no zone, it is UTC."""
+    """Parses a time, in UTC unless it has a zone. A date means the end of that day."""
     try:
         try:
             moment = datetime.combine(date.fromisoformat(when), time.max)
@@ -239,5 +242,5 @@ def _moment(when: str) -> datetime | None:
 def refuse_previous(selector: Selector) -> None:
     if selector.previous:
         raise UsageError(
-            f"{selector.text}: a series has no previous. To end it early, give a time after the @."
+            f"{selector.text}: a series has no @previous. To end it early, give a time after the @."
         )

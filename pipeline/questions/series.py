@@ -1,4 +1,4 @@
-"""Series: the figures of one thing, measured again and again on one host, and the steps in them."""
+"""Series: the figures of one benchmark over repeated measurements, and the steps in them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ from pipeline.questions.runs import MTIME_ORDER_TOLERANCE, load
 from pipeline.questions.sides import with_occurrences
 from pipeline.questions.steps import MIN_POINTS, Values, find_steps
 
-# A failure seldom states how it would have been measured. It belongs to every series that it agrees with.
+# A failed run seldom states its GPU or method, so it is matched by these, and joins every series that it does
+# not contradict.
 _ALWAYS_STATED = ("line", "task", "spelling", "lineage", "model", "sample_id")
 col = pl.col
 
@@ -28,15 +29,15 @@ Series = dict[str, Any]  # a row of `SeriesRuns.series`
 
 @dataclass(frozen=True, eq=False)
 class SeriesRuns:
-    """A timeline in which each run has a `subject`, equal for one series, and a `point` in time."""
+    """Runs in time order, each with a `subject` that identifies its series, and a `point` in that series."""
 
     timeline: pl.DataFrame
     figures: pl.DataFrame
 
     @classmethod
     def read(cls, source: RunSource, runs: pl.LazyFrame, **options: Any) -> Self:
-        """`options` are those of `runs.load`."""
-        # Files that were modified at one instant, as by unpacking them, were not measured at one.
+        """Loads `runs`, passing `options` to `runs.load`."""
+        # Files with equal modification times, as after unpacking, are still separate measurements.
         session = pl.struct(
             "moment", "recorded_at", "commit", file=pl.when("by_mtime").then("input_id")
         ).hash()
@@ -47,9 +48,10 @@ class SeriesRuns:
         return cls(timeline, *in_one_unit(figures_of(source, timeline)))
 
     def series(self, fewest_points: int = MIN_POINTS) -> pl.DataFrame:
-        """A row for each figure of each subject, with lists in time order. A point is its runs' median.
+        """A row for each figure of each subject, with lists in time order. A point is the median of its runs.
 
-        Rows that share a key also make a series each, with their `occurrence`. The whole has none.
+        Where several rows of a file share a key, each also gets a series of its own, numbered by
+        `occurrence`. The series of their medians has a null there.
         """
         columns = (
             *("row", "subject", "point", "occurrence"),
@@ -74,7 +76,7 @@ class SeriesRuns:
             )
             .sort("point")
         )
-        # Whether a point's place after the one before it may be chance.
+        # Whether only close modification times put a point after the one before it.
         unsure = col("by_mtime") & col("by_mtime").shift() & (col("moment").diff() < MTIME_ORDER_TOLERANCE)
         rounding = rounding_ns(col("typical"), col("digits")) / col("typical")
         return (
@@ -119,7 +121,7 @@ class SeriesRuns:
 
 
 def costs_of(series: Series) -> Values:
-    """Its values, turned so that less is better."""
+    """The series' values, with a rate inverted so that less is better."""
     values = np.array(series["values"])
     return 1 / values if series["kind"] == Kind.RATE else values
 
@@ -147,7 +149,7 @@ class Step(NamedTuple):
 
 
 def steps_of(series: Series, cuts: list[int]) -> Iterator[Step]:
-    """A step for the worse has `recovered` if the series has since made up three quarters of it."""
+    """The step at each cut. A slowdown is `recovered` if three quarters of it have since been made up."""
     values = series["values"]
     for (start, cut), (_, end) in pairwise(pairwise([0, *cuts, len(values)])):
         levels = median(values[start:cut]), median(values[cut:end]), median(values[cuts[-1] :])

@@ -26,9 +26,10 @@ _CAPTURE_FORMAT = "capture"
 
 
 def show(store: Store, name: str) -> dict[str, Any]:
-    """`{run, protocol, environment}` or another manifest, by a digest, an external id or a prefix of one.
+    """Finds a manifest by a digest, an external id or a prefix, opening only the files that may hold it.
 
-    Of the runs that share an external id, it gives the newest. Only its digest finds an imported copy.
+    A run is returned as `{run, protocol, environment}`. Of the runs that share an external id, it takes the
+    newest. An imported copy of a stored run is found only by its digest.
     """
     by_id = _starting(store, RUNS, "external_id", name, store.parts_with_id(name))
     candidates = {key: parts for key, parts in by_id.items() if key[1] == name}
@@ -59,7 +60,7 @@ def show(store: Store, name: str) -> dict[str, Any]:
 
 
 def _starting(store: Store, table: Table, column: str, start: str, parts: Iterable[Part]) -> Candidates:
-    """The least few values of each file that start so."""
+    """Finds the first few values of `column` in each file that begin with `start`."""
     found: Candidates = {}
     for part in parts:
         values = store.table_files.rows(table, part, [column])[0]
@@ -93,7 +94,7 @@ class _NamedFile(NamedTuple):
 
 
 def source_of(store: Store, shown: dict[str, Any]) -> CodeFile:
-    """`shown` is what `show` gave for a run, or for an implementation."""
+    """The code that was timed. `shown` is what `show` returned for a run or an implementation."""
     manifest = shown.get("run", shown)
     if manifest["kind"] not in ("BenchmarkRun", "ImplementationRevision"):
         raise UsageError(f"--source needs a run, and this is a {manifest['kind']}.")

@@ -1,4 +1,4 @@
-"""The runs that a selector stands for: the newest measurement of each thing, with the history behind it."""
+"""One side of a comparison: the newest run of each benchmark that a selector names, and its history."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +13,7 @@ from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import MTIME_ORDER_TOLERANCE, labels_in
 from pipeline.questions.selection import Selector
 
-# What choosing among runs reads. The rest stays in `timeline`, and is fetched by `row` for the runs that need
-# it.
+# The columns needed to choose the current runs. Others are fetched from `timeline` by `row` when needed.
 _TO_CHOOSE = (
     *("row", "benchmark", "occurrence", "line", "version", "commit", "branch", "input_id", "recorded_at"),
     *("duplicates", "external", "task", "implementation", "gpu_name", "model", "problem_digest", "types"),
@@ -28,13 +27,13 @@ class Side:
     selector: Selector
     timeline: pl.DataFrame  # with the runs of every commit, even if the selector names one
     history: pl.Series  # the rows of it that the selector names
-    current: pl.DataFrame  # of those, what `standing` gives
+    current: pl.DataFrame  # of those, the newest of each benchmark: see `current_runs`
 
     @classmethod
     def of(
         cls, source: RunSource, selector: Selector, timeline: pl.DataFrame, together: Collection[str] = ()
     ) -> Self:
-        """`timeline` is from `runs.load`, and `together` is for `with_occurrences`."""
+        """Builds a side from the result of `runs.load`. `together` is passed to `with_occurrences`."""
         history = (timeline := with_occurrences(timeline, together)).select(_TO_CHOOSE)
         if selector.commits:
             history = history.filter(col("commit").is_in(selector.commits))
@@ -47,7 +46,7 @@ class Side:
         return cls(source, selector, timeline, history["row"], current_runs(history))
 
     def with_only(self, runs: pl.DataFrame) -> Self:
-        """The side that has these runs and no others."""
+        """A copy of this side that has only these runs, all of them current."""
         runs = runs.drop("row").with_row_index("row")
         return replace(self, timeline=runs, history=runs["row"], current=runs.select("row"))
 
@@ -60,7 +59,7 @@ class Side:
         return (self.timeline.select(columns) if columns else self.timeline)[rows]
 
     def runs(self, *columns: str) -> pl.DataFrame:
-        """Those that stand."""
+        """The current runs, with these columns or all."""
         return self.at(self.current["row"], *columns)
 
     @cached_property
@@ -69,9 +68,10 @@ class Side:
 
 
 def with_occurrences(timeline: pl.DataFrame, together: Collection[str] = ()) -> pl.DataFrame:
-    """Numbers, as `occurrence`, the rows of one session that share a key, so that none hides another.
+    """Numbers, as `occurrence`, the rows of one measurement that share a key, so that all are kept.
 
-    A session is one time and version. Files with the names `together` need only be written within minutes.
+    Rows are of one measurement if they have the same time and version. For the files named in `together`,
+    times within minutes are enough.
     """
 
     def as_before(column: str) -> pl.Expr:
@@ -97,9 +97,9 @@ def with_occurrences(timeline: pl.DataFrame, together: Collection[str] = ()) -> 
 
 
 def newest(history: pl.DataFrame) -> pl.DataFrame:
-    """The newest measurement of each thing. Rows that differ in `occurrence` stand beside each other."""
+    """The newest run of each benchmark and `occurrence`."""
     latest = history.filter(pl.struct("benchmark", "occurrence").hash().is_last_distinct())
-    # Of two runs with one external id, both stand only if they are known to be of different things.
+    # A newer run also replaces an older one with its external id, unless their GPUs, models or types differ.
     same = ["line", "external", "task", "implementation", "occurrence"]
     namesakes = latest.filter(col("external").is_not_null() & col("external").is_duplicated())
     if namesakes["input_id"].n_unique() < 2:
@@ -118,10 +118,10 @@ def newest(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def current_runs(history: pl.DataFrame) -> pl.DataFrame:
-    """The `row` of each thing's newest run, marked if the newest measurement of its line did not include it.
+    """The `row` of each benchmark's newest run, marked if its line's newest measurement did not include it:
 
-    - `other_version`: it is of another commit or branch, or has other labels and was measured again.
-    - `left_over`: that, or its file was measured again in part.
+    - `other_version`: it is of another commit or branch, or of other labels that were measured again.
+    - `left_over`: the same, or other runs of its file were measured again and it was not.
     """
     history = history.select(_TO_CHOOSE)
     runs = newest(history)
@@ -140,7 +140,8 @@ def current_runs(history: pl.DataFrame) -> pl.DataFrame:
 
     other_version = differs("commit") | differs("branch") | (differs("version") & partly_replaced("version"))
     old = partly_replaced("input_id", "recorded_at") & ~col("other_version")
-    # An entry that equals the one before it is not stored again, so that many old runs may be the new file's.
+    # An unchanged entry is not stored again. So old runs are left over only if they outnumber the duplicates
+    # in the newer files.
     repeats = col("duplicates").filter(~col("old") & col("input_id").is_first_distinct()).sum()
     unexplained = (col("old").sum() > repeats).over("line")
     return (
@@ -151,7 +152,7 @@ def current_runs(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_newest(history: pl.DataFrame) -> pl.DataFrame:
-    """Running the newest commit again does not make it its own predecessor."""
+    """The history for `@previous`: without all runs of the newest commit, or else the newest measurement."""
     commits = history["commit"].drop_nulls()
     if commits.n_unique() > 1 and history["commit"][-1] is not None:
         return history.filter(col("commit").ne_missing(commits[-1]))
@@ -159,7 +160,7 @@ def _without_newest(history: pl.DataFrame) -> pl.DataFrame:
 
 
 def ambiguous_newest(timeline: pl.DataFrame, history: pl.DataFrame) -> dict[str, str]:
-    """A message for each collection with runs of one moment that differ only in their labels."""
+    """An error message for each collection whose newest runs have one time, and differ only in labels."""
     if history["version"].n_unique() == 1:
         return {}
     latest = history.select(_TO_CHOOSE).filter(

@@ -21,7 +21,7 @@ Values = NDArray[np.float64]
 
 
 def find_steps(times: Values, rounding: float = 0.0) -> list[int]:
-    """The index of the first point after each step. A time can be off by the share `rounding` of itself."""
+    """The index of the first point after each step. `rounding` is the times' relative rounding error."""
     if len(times) < MIN_POINTS:
         return []
     values = without_spikes(np.log(times))
@@ -37,7 +37,7 @@ def find_steps(times: Values, rounding: float = 0.0) -> list[int]:
 
 
 def without_spikes(values: Values) -> Values:
-    """A lone point far from its neighbours is replaced by the median of the three."""
+    """Replaces a lone point that is far from its two neighbours by the median of the three."""
     before, middle, after = values[:-2], values[1:-1], values[2:]
     medians = np.maximum(np.minimum(before, middle), np.minimum(np.maximum(before, middle), after))
     usual = np.concatenate([medians[:1], medians, medians[-1:]])
@@ -61,7 +61,10 @@ def _clearest_cut(values: Values, least: float) -> int | None:
 
 
 def _windows(length: int) -> Iterator[tuple[int, int]]:
-    """The whole, where two steps can hide each other, then overlapping halves, quarters and so on."""
+    """The ranges to search: the whole, then overlapping halves, quarters and so on.
+
+    The smaller ones are needed because two steps can hide each other in the whole.
+    """
     yield 0, length
     parts = 2
     while (size := length // parts) >= MIN_POINTS:
@@ -71,7 +74,7 @@ def _windows(length: int) -> Iterator[tuple[int, int]]:
 
 
 def _best_split(values: Values, least: float) -> tuple[float, int]:
-    """The largest two-sample t of any split whose change is large enough, as a normal score, and where."""
+    """The best split's two-sample t as a normal score, and its index. Zeros if its change is too small."""
     count, centred = len(values), values - values.mean()
     sizes = np.arange(_MIN_SIDE, count - _MIN_SIDE + 1)
     weights = sizes * (count - sizes) / count

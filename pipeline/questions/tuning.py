@@ -35,14 +35,14 @@ class GemmKey(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The pick in force for one GEMM on one GPU, and the older picks of other collections that differ."""
+    """The pick that applies to one GEMM on one GPU, and the older picks that disagree with it."""
 
     pick: Row
     overruled: list[Row]
 
 
 def stored_picks(store: Store, collections: Sequence[str] = ()) -> list[Row]:
-    """Oldest first. Raises LedgerError for a collection that has none."""
+    """The picks of these collections or of all, oldest first. Raises LedgerError if a named one has none."""
     picks = store.scan(TUNING_PICKS.name).sort("ingested_at", "collection").collect().to_dicts()
     held = sorted({pick["collection"] for pick in picks})
     for name in collections:
@@ -57,19 +57,19 @@ def for_gpu(picks: Iterable[Row], gpu: str) -> list[Row]:
 
 
 def lookup(picks: Iterable[Row], gemm: GemmKey) -> Choice | None:
-    """Among the picks of one GPU. None means that the GEMM is not listed, and uses rank 0."""
+    """Finds a GEMM among the picks of one GPU. None means that it is not listed, and uses rank 0."""
     listed = [pick for pick in picks if GemmKey.of(pick) == gemm]
     return _choose(listed) if listed else None
 
 
 def choices(picks: Iterable[Row]) -> list[Choice]:
-    """One for each GPU and GEMM, in the order of a table."""
+    """The choice for each GPU and GEMM, sorted as in a kime table."""
     ordered = sorted(picks, key=_key)
     return [_choose(list(rivals)) for _, rivals in groupby(ordered, _key)]
 
 
 def kime_table(picks: Iterable[Row]) -> str:
-    """Each stretch of lines stands under a comment with its versions, which reading it back restores."""
+    """Writes picks as a kime table. Comments give their software versions, which our reader reads back."""
     lines = [
         "# The rank among cuBLASLt's algorithms for each GEMM. Any that is not listed uses rank 0.",
         "# gpu | rows inner columns | input output set-or-add | rank",
@@ -85,7 +85,7 @@ def versions_of(pick: Row) -> str:
 
 
 def _choose(rivals: list[Row]) -> Choice:
-    """As in one table, where a later line wins."""
+    """The newest pick wins, as a later line does in a kime table."""
     newest = rivals[-1]
     return Choice(newest, [pick for pick in rivals if pick["rank"] != newest["rank"]])
 

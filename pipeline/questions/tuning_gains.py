@@ -34,7 +34,7 @@ col = pl.col
 
 
 class TuningGains(Answer):
-    """What `tuning gains` gives."""
+    """What `tuning gains` returns."""
 
     def __init__(self, source: RunSource) -> None:
         picks = (
@@ -132,7 +132,7 @@ def _ranks(source: RunSource, collections: list[str]) -> pl.DataFrame:
         col("external_id").str.contains(_RANK), col("source").is_in(["kime", "capture"])
     )
     runs = load(source, rows, *(value.alias(name) for name, value in described.items()))
-    # kime does not name its statistic, so its times are no `latency_ns`.
+    # kime does not name its statistic, so its times are in `measurements` and not in `latency_ns`.
     stated = (
         source.measurements(collections)
         .filter(metric="latency", statistic="unspecified", unit="ns")

@@ -1,4 +1,4 @@
-"""What a question gives: a headline, then tables, notes and charts, and the same as a frame and as JSON."""
+"""`Answer`, which every question returns, and the tables, notes and charts that it is made of."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ ROWS_SHOWN = 20
 
 
 class Figure(NamedTuple):
-    """A number as it is shown. `value` is what it sorts by."""
+    """A number in a table's cell: its text, and the `value` that it sorts by."""
 
     text: str
     value: float | None
@@ -25,7 +25,7 @@ class Figure(NamedTuple):
 
 
 class Link(NamedTuple):
-    """Text that leads to another question, in a medium that can follow it."""
+    """Text that links to another question in HTML, and is plain text elsewhere."""
 
     text: str
     question: str
@@ -38,6 +38,8 @@ BLANK = Figure("", None)
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table, ready to be shown."""
+
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     title: str = ""
@@ -65,16 +67,18 @@ class Chart(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    """Lines to be copied, and so never wrapped."""
+    """Lines that the user may copy, so they are never wrapped."""
 
     lines: Sequence[str]
 
 
-# A list of text is a paragraph, with a line for each item.
+# A list of strings is a paragraph of notes, with a line for each.
 Block = Sheet | Code | list[str]
 
 
 class Answer(ABC):
+    """A headline, then tables, notes and charts. The same content is available as a frame and as JSON."""
+
     # The name and digest of the snapshot that it came from, if it did.
     snapshot: Mapping[str, str] | None = None
 
@@ -84,11 +88,11 @@ class Answer(ABC):
 
     @abstractmethod
     def blocks(self, everything: bool = False) -> list[Block]:
-        """With `everything` it lists what it would otherwise only count."""
+        """The tables and notes. With `everything` (`--all`), long lists are not cut short."""
 
     @abstractmethod
     def fields(self) -> dict[str, Any]:
-        """The keys of its JSON. A frame stands for the list of its rows."""
+        """The keys and values of its JSON. A frame is written as a list of rows."""
 
     @abstractmethod
     def to_polars(self) -> "pl.DataFrame": ...
@@ -101,7 +105,7 @@ class Answer(ABC):
 
     @property
     def failures(self) -> list[str]:
-        """Why the command exits 1, in words."""
+        """The reasons why the command exits 1. Empty if it exits 0."""
         return []
 
     @property

@@ -1,4 +1,4 @@
-"""The few kinds of chart that answers use, as Vega-Lite, and their drawing with no browser."""
+"""Builds the answers' charts as Vega-Lite, and draws them without a browser."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,7 @@ _SUFFIXES = (".svg", ".pdf", ".png")
 class Axis(NamedTuple):
     title: str
     log: bool = False
-    format: str | None = None  # d3's
+    format: str | None = None  # a d3 format, such as ".0%"
     kind: str = "quantitative"
     zero: bool = False
 
@@ -68,9 +68,9 @@ class Axis(NamedTuple):
 def lines(
     title: str, points: "pl.DataFrame", x: Axis, y: Axis, *, steps: bool = False, joined: str | None = None
 ) -> Chart:
-    """`points` have `x`, `y` and `line`, and perhaps a `note` to be written beside one.
+    """A line chart of `points`, which have the columns `x`, `y`, `line` and optionally `note`.
 
-    With `joined`, only the line of that name is drawn as one, and the others as dots.
+    With `joined`, only the line of that name is drawn as a line, and the others as dots.
     """
     names = points["line"].unique(maintain_order=True).to_list()
     if len(names) > MOST_LINES:
@@ -96,9 +96,9 @@ def lines(
 
 
 def ranges(title: str, rows: "pl.DataFrame", x: Axis, reference: float | None = None) -> Chart:
-    """A dot for each `name` at `x`.
+    """A dot chart of `rows`, which have the columns `name` and `x`.
 
-    Where `rows` have them, a line from `low` to `high`, and a colour by `kind`.
+    Optional columns: `low` and `high` add a bar through the dot, and `kind` sets its colour.
     """
     names = shortened(list(map(printable, rows["name"].unique(maintain_order=True))), 48)
     short = dict(zip(rows["name"].unique(maintain_order=True), names, strict=True))
@@ -135,7 +135,7 @@ def _chart(
 
 
 def svg(chart: Chart) -> str:
-    """For a page: it takes its text's colour from what surrounds it, and shrinks to fit."""
+    """Draws a chart to embed in a page. It inherits the page's text colour, and shrinks to fit."""
     import vl_convert
 
     spec = {**chart.spec, "config": _CONFIG, "background": None}
@@ -147,6 +147,7 @@ def svg(chart: Chart) -> str:
 
 
 def check_name(path: str | PathLike[str]) -> str:
+    """Returns the file's suffix. Raises UsageError unless it is a format that can be drawn."""
     if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
         raise UsageError(f"--plot {path}: name a file that ends in {', '.join(_SUFFIXES)}.")
     return suffix

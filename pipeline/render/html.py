@@ -1,4 +1,4 @@
-"""An answer as HTML: for a notebook, the report and the live pages. Users' text stays text."""
+"""Renders an answer as HTML for a notebook, the report and the live pages. All text is escaped."""
 
 from collections.abc import Callable, Iterator
 from html import escape
@@ -7,12 +7,12 @@ from pipeline.render import charts
 from pipeline.render.answer import Answer, Cell, Code, Figure, Link, Sheet
 from pipeline.render.wording import capitalised
 
-# The address of a link, or None to show it as plain text.
+# Gives a link's URL, or None to show it as plain text.
 Address = Callable[[Link], str | None]
 
 
 def for_notebook(answer: Answer) -> str:
-    """Jupyter typesets text between dollar signs, unless these classes tell it not to."""
+    """HTML for Jupyter. The two classes stop it from typesetting text between dollar signs as maths."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{as_html(answer)}</div>'
 
 

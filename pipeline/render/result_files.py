@@ -1,4 +1,4 @@
-"""Saves a query's result as CSV, JSON or Parquet, a part at a time."""
+"""Streams a query's result to a CSV, JSON or Parquet file."""
 
 import json
 from collections.abc import Callable
@@ -18,22 +18,22 @@ def as_text(result: DuckDBPyRelation) -> DuckDBPyRelation:
 
 
 def is_number(kind: str) -> bool:
-    """`kind` is the id of a DuckDB type."""
+    """Whether the DuckDB type with this id is numeric."""
     return kind in _NUMBERS
 
 
 def write_csv(result: DuckDBPyRelation, path: Path) -> None:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe, in the header too."""
+    """Writes CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: str, kind: str) -> str:
-        return value if is_number(kind) else _defused(f"{_iso_time(value, kind)}::VARCHAR")
+        return value if is_number(kind) else _without_formula(f"{_iso_time(value, kind)}::VARCHAR")
 
     names = [f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name for name in result.columns]
     _mapped(result, cell, names).write_csv(str(path), header=True)
 
 
 def write_json(result: DuckDBPyRelation, path: Path) -> None:
-    """An array with one object a line."""
+    """Writes a JSON array, with one object on each line."""
     rows = _mapped(result, _iso_time).set_alias("kledger_row").select("to_json(kledger_row)")
     # DuckDB streams a result to a file, but gathers all of it before it gives Python a row.
     lines = path.with_name(f"{path.name}.lines")
@@ -58,7 +58,7 @@ WRITERS = {"csv": write_csv, "json": write_json, "parquet": write_parquet}
 def _mapped(
     result: DuckDBPyRelation, expression: Callable[[str, str], str], names: list[str] | None = None
 ) -> DuckDBPyRelation:
-    """Each column through `expression(reference, id of its type)`."""
+    """Replaces each column by the SQL that `expression(column reference, type id)` returns."""
     quoted = (name.replace('"', '""') for name in names or result.columns)
     columns = enumerate(zip(quoted, result.types, strict=True), 1)
     return result.select(
@@ -72,13 +72,13 @@ def _iso_time(value: str, kind: str) -> str:
     return f"replace(replace({value}::VARCHAR, ' ', 'T'), '+00', 'Z')"
 
 
-def _defused(text: str) -> str:
+def _without_formula(text: str) -> str:
     formula = f"regexp_matches({text}, '{_FORMULA}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
     return f"if({formula}, '''' || {text}, {text})"
 
 
 def _strict_json(row: str) -> str:
-    """DuckDB writes NaN and Infinity, which JSON lacks, and leaves some control characters unescaped."""
+    """Fixes DuckDB's JSON, which has NaN and Infinity, and leaves some control characters unescaped."""
     if "NaN" in row or "Infinity" in row or not row.isprintable():
         return json.dumps(json.loads(row, parse_constant=lambda _: None), separators=(",", ":"))
     return row

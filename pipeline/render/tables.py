@@ -1,4 +1,7 @@
-"""Tables for the terminal, Markdown and LaTeX. A cell is only text: never markup, a link or an escape."""
+"""Tables for the terminal, Markdown and LaTeX.
+
+Cells are escaped, so that they never act as markup or links.
+"""
 
 import re
 import shutil
@@ -10,9 +13,9 @@ from pipeline.render.wording import printable
 Rows = Iterable[Sequence[str]]
 
 _MOST_ROWS_WRAPPED = 1_000  # rich takes about a second for that many
-# An underscore inside a word marks nothing, and names are full of them.
+# An underscore inside a word is not markup, so names such as `my_kernel` stay unescaped.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$!]|(?<![^\W_])_|_(?![^\W_])")
-# GitHub makes links of addresses and mentions even through a backslash. Only a code span stops it.
+# GitHub links URLs, @mentions and #123 even if they are escaped. Only a code span stops it.
 _LINKED = re.compile(r"://|www\.|@|#\d|:\w+:", re.IGNORECASE)
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LATEX = str.maketrans(
@@ -33,7 +36,10 @@ _LATEX = str.maketrans(
 
 
 def terminal_table(headings: Sequence[str], rows: Rows, *, right: Collection[int] = ()) -> str:
-    """`right` holds the indexes of columns to align right. Cells wrap on a terminal, never in a pipe."""
+    """Lays out a table, with the columns at the indexes `right` aligned right.
+
+    It wraps only on a terminal.
+    """
     cells = [list(map(printable, row)) for row in (headings, *rows)]
     lines = _unwrapped(cells, right)
     fits = not sys.stdout.isatty() or len(lines[1]) <= shutil.get_terminal_size().columns
@@ -77,7 +83,7 @@ def markdown_table(headings: Sequence[str], rows: Rows, *, right: Collection[int
 
 
 def markdown_text(text: str) -> str:
-    """One line that renders as it reads, in a paragraph or in a cell."""
+    """Escapes text as one line of Markdown, for a paragraph or a cell."""
     return " ".join(map(_markdown_word, printable(text).split(" ")))
 
 

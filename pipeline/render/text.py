@@ -39,7 +39,7 @@ def as_markdown(answer: Answer, everything: bool = False) -> Iterator[str]:
             yield from ["", f"**{markdown_text(block.title)}**"] * bool(block.title)
             yield from ("", markdown_table(block.headings, block.texts, right=block.numeric))
         elif isinstance(block, Code):
-            # No line can end a fence that is longer than all its backticks together.
+            # The fence is longer than any run of backticks in the code, so the code cannot end it.
             fence = "`" * (3 + max(line.count("`") for line in block.lines))
             yield from ("", fence, *map(printable, block.lines), fence)
         else:
@@ -49,7 +49,7 @@ def as_markdown(answer: Answer, everything: bool = False) -> Iterator[str]:
 
 
 def as_latex(answer: Answer, everything: bool = False) -> Iterator[str]:
-    """Its tables, and the rest as comments."""
+    """The answer's tables, followed by its headline and notes as comments."""
     blocks = answer.blocks(everything)
     yield from (latex_table(b.headings, b.texts, right=b.numeric) for b in blocks if isinstance(b, Sheet))
     notes = (line for block in blocks if isinstance(block, list) for line in block)
@@ -57,7 +57,7 @@ def as_latex(answer: Answer, everything: bool = False) -> Iterator[str]:
 
 
 def as_csv(answer: Answer, everything: bool = False) -> Iterator[str]:
-    """Its frame."""
+    """The rows of `answer.to_polars()`."""
     import duckdb
 
     from pipeline.render.result_files import write_csv

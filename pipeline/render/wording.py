@@ -1,4 +1,4 @@
-"""How numbers and names are written, in a terminal, in Markdown, in JSON or in a notebook."""
+"""Formats numbers and names for people to read."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(ns: float | None) -> str:
-    """Three significant digits, in the unit that suits."""
+    """A time to three significant digits, such as `2.66 ms`."""
     if ns is None:
         return ""
     unit, scale = time_unit(rounded := float(f"{ns:.3g}"))
@@ -53,17 +53,17 @@ def three_digits(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    """Near 1 it has a fourth digit, or a small but real gain would read as none."""
+    """Formats a speed-up. Near 1 it gets a fourth digit, so that 1.004 does not read as 1.00."""
     return f"{value:.3f}" if 0.1 <= value < 2 else three_digits(value)
 
 
 def printable(text: str) -> str:
-    """One line, with control characters written out as escapes."""
+    """Escapes control characters, so that the text is one line and cannot control a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def capitalised(text: str) -> str:
-    """A message as a sentence of its own, and not after `error:` or `warning:`."""
+    """Capitalises a message, for use as a sentence without `error:` or `warning:` before it."""
     return text[:1].upper() + text[1:]
 
 
@@ -77,7 +77,7 @@ def short_commit(commit: str) -> str:
 
 
 def shortened(names: Sequence[str], length: int = _LONGEST_NAME) -> list[str]:
-    """Each with its middle cut out, or else with the part kept that tells it from the others."""
+    """Cuts the middle out of long names. Names that would then be equal keep the part where they differ."""
     half, quarter = length // 2, length // 4
     short = {name: name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}" for name in names}
     alike = defaultdict(list)
@@ -97,7 +97,7 @@ def some(names: Sequence[str], total: int | None = None) -> str:
 
 
 def choices(names: Iterable[object], near: str = "") -> str:
-    """Names for an error message. Of many, it gives those most like `near`."""
+    """Lists names for an error message. If there are many, it lists those most like `near`."""
     listed = sorted({str(name) for name in names if name not in (None, "")})
     if len(listed) <= _CHOICES_SHOWN:
         return ", ".join(listed) or "none"

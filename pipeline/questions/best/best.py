@@ -41,7 +41,7 @@ _MOST_SHAPES = 8
 _MOST_RUNS = 50_000
 _RANKINGS_SHOWN = 4
 _RANKED_SHOWN = 10
-_SIZE = "size "  # before the name of a column that holds one
+_SIZE = "size "  # the prefix of a column that holds a dimension
 _POINTS_SHOWN = 100
 _LONGEST_NAME = 60
 _FRAME = (
@@ -50,7 +50,7 @@ _FRAME = (
     *("share_of_peak", "suspect", "flags", "origin", "run_digest", "ranking", "types"),
     *("launch", "scope", "framework", "framework_version", "runs", "gb_per_s", "share_of_roofline"),
 )
-_OF_A_ROW = (
+_RUN_HEADINGS = (
     *("Implementation", "Time", "TFLOPS", "GB/s", "Of peak", "Of roofline", "Suspect", "Collection", "Run"),
 )
 _SETTING = {"gpu_name": "GPU", "workload": "Work", "types": "Types", "method": "Method"}
@@ -58,9 +58,9 @@ col = pl.col
 
 
 class Best(Answer):
-    """What `best` gives. `frame` has a row for each implementation, best first.
+    """What `best` returns. `frame` has a row for each implementation, best first.
 
-    A suspect comes last, with no `rank`.
+    Suspect runs come last, and have no `rank`.
     """
 
     def __init__(self, source: RunSource, search: Search, along: str | None) -> None:
@@ -103,7 +103,7 @@ class Best(Answer):
 
     @property
     def nearby(self) -> list[dict[str, int]]:
-        """Other shapes, if no run has this one."""
+        """The nearest measured shapes, if no run has the one that was asked for."""
         return self._nearby.shapes
 
     def to_polars(self) -> pl.DataFrame:
@@ -148,7 +148,7 @@ class Best(Answer):
                 for words, row in zip(about, shown.iter_rows(named=True), strict=True)
             ]
             yield Sheet(
-                [*columns.values(), *_OF_A_ROW[:-2]], rows, "The quickest in each ranking"
+                [*columns.values(), *_RUN_HEADINGS[:-2]], rows, "The quickest in each ranking"
             ).without_empty_columns()
             yield more(len(winners) - len(shown), "rankings")
         for own in rankings if everything else rankings[:_RANKINGS_SHOWN]:
@@ -162,7 +162,7 @@ class Best(Answer):
             )
             title += f" (the first {_RANKED_SHOWN} of {own['rank'].count():,})" * (len(shown) < len(own))
             rows = [[count(row["rank"]), *cells_of(row)] for row in shown.iter_rows(named=True)]
-            yield Sheet(("#", *_OF_A_ROW), rows, title).without_empty_columns()
+            yield Sheet(("#", *_RUN_HEADINGS), rows, title).without_empty_columns()
         if (hidden := len(rankings) - _RANKINGS_SHOWN) > 0 and not everything:
             suspects = pl.concat(rankings[_RANKINGS_SHOWN:])["suspect"].sum()
             among = f", with {counted(int(suspects), 'suspect')}" * bool(suspects)
@@ -172,7 +172,7 @@ class Best(Answer):
 
     @property
     def _winners(self) -> pl.DataFrame:
-        """Those of one work and method stand together, the quickest first."""
+        """The quickest run of each ranking. Rankings of the same work and method are adjacent."""
         together = ["workload", "types", "method"]
         largest = -pl.len().over(together).cast(pl.Int64)
         return self._rows.filter(rank=1).sort(
@@ -185,9 +185,10 @@ class Best(Answer):
 
     @cached_property
     def _curves(self) -> pl.DataFrame:
-        """A line for each implementation if they are of one GPU and type.
+        """The points to plot along a dimension, each with the name of its `line`.
 
-        Else each line is the best of its GPU and type.
+        If all runs share a GPU and type, each implementation has a line. Otherwise each GPU and type has one,
+        of its best times.
         """
         rest = col("workload").str.replace_all(rf"(^| ){pl.escape_regex(str(self._along))}=\S+", "")
         sound = self._rows.filter(~col("suspect")).drop_nulls("x").with_columns(workload=rest)
@@ -268,7 +269,7 @@ class Best(Answer):
                 for row in shown.with_columns(share_of_peak=None).iter_rows(named=True)
             ]
             yield Sheet(
-                ("Shape", "Of", *_OF_A_ROW), rows, "The nearest shapes that were measured"
+                ("Shape", "Of", *_RUN_HEADINGS), rows, "The nearest shapes that were measured"
             ).without_empty_columns()
             yield more(len(neighbours) - len(shown), "neighbours")
 
@@ -326,7 +327,7 @@ def _as_frame(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def cells_of(row: dict[str, Any]) -> list[Cell]:
-    """Under the headings `_OF_A_ROW`."""
+    """A run's cells, in the order of `_RUN_HEADINGS`."""
 
     def figure(name: str, text: Callable[[float], str]) -> Figure:
         return BLANK if row[name] is None else Figure(text(row[name]), row[name])
@@ -349,7 +350,7 @@ def implementation_name(row: dict[str, Any]) -> str:
 
 
 def _parameters_of(runs: pl.DataFrame) -> pl.DataFrame:
-    """A column for each parameter. A KernelBench problem has none."""
+    """The runs' parameters, with a column for each. A KernelBench problem has none."""
     texts, places = distinct(runs.select(pl.when(col("level").is_null()).then("parameters")), ["parameters"])
     found = pl.DataFrame(
         [orjson.loads(text or "{}") for text in texts.to_series()], infer_schema_length=None, strict=False
@@ -358,7 +359,7 @@ def _parameters_of(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _varying(shapes: pl.DataFrame) -> pl.DataFrame:
-    """The distinct shapes, in the sizes that differ."""
+    """The distinct shapes, with only the dimensions in which they differ."""
     varying = shapes.select(each for each in shapes if each.n_unique() > 1)
     return varying.unique().sort(pl.all(), nulls_last=True) if varying.width else varying
 

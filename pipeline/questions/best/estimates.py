@@ -1,4 +1,4 @@
-"""For a shape that was never measured: its neighbours, and a time between theirs. Nothing here is stored."""
+"""For a shape that was never measured: the nearest measured shapes, and a time interpolated from theirs."""
 
 from typing import Any, NamedTuple
 
@@ -29,12 +29,15 @@ Points = NDArray[np.float64]
 
 class Nearby(NamedTuple):
     shapes: list[dict[str, int]]
-    neighbours: pl.DataFrame  # the quickest sound run of each of those shapes
+    neighbours: pl.DataFrame  # the quickest run of each of those shapes that is not suspect
     estimates: pl.DataFrame
 
 
 def nearby(source: RunSource, found: Matches) -> Nearby:
-    """Distance is in the ratios of the sizes."""
+    """Finds the nearest measured shapes, and estimates a time.
+
+    Distance is the sum of the sizes' log ratios.
+    """
     names = {name: f"size {name}" for name in found.sizes}
     sizes = [value.alias(names[name]) for name, (value, _) in found.sizes.items()]
     offsets = [
@@ -64,7 +67,7 @@ def nearby(source: RunSource, found: Matches) -> Nearby:
         *sizes,
         by_shape=bool(found.operation),
     )
-    # What is left of the work once the sizes that were asked for are taken out.
+    # The work's description, without the sizes that were asked for.
     rest = (
         col("workload")
         .str.replace_all(rf"(^| )({'|'.join(map(pl.escape_regex, names))})=\S+", "")
@@ -100,7 +103,10 @@ def nearby(source: RunSource, found: Matches) -> Nearby:
 
 
 def _estimate(offsets: Points, log_times: Points) -> tuple[float, float, float, int] | None:
-    """The time, and the median and worst errors at the nearest points when each is left out in turn."""
+    """Returns the estimated time, its median and worst errors, and the number of points behind those.
+
+    The errors come from leaving out each of the nearest points in turn, and estimating it from the others.
+    """
     errors = []
     for place in range(min(len(offsets), _HELD_OUT)):
         others = np.arange(len(offsets)) != place
@@ -112,7 +118,10 @@ def _estimate(offsets: Points, log_times: Points) -> tuple[float, float, float, 
 
 
 def _interpolated(offsets: Points, log_times: Points) -> float | None:
-    """A power law through the points around the origin, the nearest weighing most. It never extrapolates."""
+    """The log time at the origin, from a power law fitted with most weight on the nearest points.
+
+    None unless points lie on both sides in every dimension, so it never extrapolates.
+    """
     if not len(offsets) or (offsets.min(axis=0) > 0).any() or (offsets.max(axis=0) < 0).any():
         return None
     weights = 1 / np.maximum((offsets**2).sum(axis=1), 1e-9)

@@ -1,4 +1,4 @@
-"""Finds the runs of an operation, by the catalogue's name or by its source's, and of a shape."""
+"""Finds the runs that `best` is asked about. An operation may have the catalogue's name or its source's."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -43,9 +43,10 @@ class Search:
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """`runs` meet all of a search but its whole numbers.
+    """The runs that match a search.
 
-    Those are `sizes`, each with what it is held against.
+    `runs` meet every condition but the integer sizes, so that nearby shapes can be found among them. `sizes`
+    has the column and the wanted value of each such size, and `exact` applies those too.
     """
 
     runs: pl.LazyFrame
@@ -54,7 +55,7 @@ class Matches:
 
     @classmethod
     def of(cls, source: RunSource, search: Search, among: pl.LazyFrame | None = None) -> Self:
-        """Raises LedgerError, with the choices, for a word of the search that no run has."""
+        """Raises LedgerError, listing the choices, if no run has a name or value that the search asks for."""
         tables, is_named, operation = _meaning(source, search.operation)
         named = [gpu for name in search.gpus for gpu in gpus_named(source, name)] or None
         runs = source.runs(tables=tables, gpus=named) if among is None else among
@@ -98,7 +99,11 @@ class Matches:
 
 
 def _meaning(source: RunSource, name: str | None) -> tuple[list[str] | None, pl.Expr, str | None]:
-    """The dataset's tables that may hold it, its condition, and its operation if the catalogue has that."""
+    """Resolves an operation's name.
+
+    Returns the dataset tables that may hold its runs, a filter for them, and its name in the catalogue if it
+    has one.
+    """
     if name is None:
         return None, pl.lit(True), None
     if problem := _PROBLEM.fullmatch(name):
@@ -131,7 +136,7 @@ def _meaning(source: RunSource, name: str | None) -> tuple[list[str] | None, pl.
 
 
 def _dimensions_called(key: str, operation: str | None) -> list[str]:
-    """`num_heads` is `heads`, and `seq_len` is both lengths of a prefill."""
+    """The dimensions that `key` names: `num_heads` is `heads`, and `seq_len` is both lengths of a prefill."""
     listed, name = operations()[operation].dimensions if operation else {}, token(key)
     return [name] if name in listed else [each for each, aliases in listed.items() if name in aliases]
 

@@ -1,6 +1,4 @@
-"""`best --of`: where each run of a collection stands, against the roofline and among public times for its
-work.
-"""
+"""`best --of`: ranks each run of a collection among public times for its work, and on the roofline."""
 
 from typing import Any
 
@@ -34,7 +32,7 @@ col = pl.col
 
 
 class Placed(Answer):
-    """What `best --of` gives. `frame` has a row for each run, and `why` for one with no `rank`."""
+    """What `best --of` returns. `frame` has a row for each run, and `why` explains a missing `rank`."""
 
     def __init__(self, source: RunSource, of: str, search: Search) -> None:
         self._of, selector = of, resolve(source, of)
@@ -72,8 +70,8 @@ class Placed(Answer):
             judgements,
             (places.clear(),) * 2,
         )
-        # Nothing is known to differ where a type or a GPU is not stated, but such a run has no one set of
-        # rivals.
+        # A run that states no type or GPU conflicts with nothing, but it is unclear whom it competes with, so
+        # it gets no rank.
         frame = paired.with_runs(paired.frame, "types", "gpu_name").with_columns(
             conflicts=paired.judged(lambda each: len(each.conflicts), pl.Int64),
             reason=paired.judged(lambda each: "; ".join(each.conflicts), pl.String),
@@ -185,14 +183,14 @@ class Placed(Answer):
 
 
 def _public_runs(source: RunSource, own: Side) -> pl.DataFrame:
-    """Of the same work, on GPUs that may be the same."""
+    """The public runs of the same work as `own`, on GPUs that may be the same."""
     runs = own.timeline.filter(col("dataset_table") != OTHER)
     mine = runs["gpu_name"].drop_nulls().unique()
     same = [gpu for _, gpu in source.kinds if gpu and any(gpus.may_be_the_same(gpu, each) for each in mine)]
     collections, found = source.public - {own.selector.collection}, [source.runs(collections=())]
     for (table,), of_table in runs.group_by("dataset_table"):
         sizes = {name: of_table[f"size {name}"].unique() for name in dimensions() if table != KERNELBENCH}
-        # These only spare the hashing of most rows.
+        # These cheap filters only save hashing most of the rows.
         near = (
             work_field(name).is_in(values.to_list())
             for name, values in sizes.items()
@@ -208,6 +206,7 @@ def _public_runs(source: RunSource, own: Side) -> pl.DataFrame:
 
 
 def _why(source: RunSource) -> pl.Expr:
+    """The reason why a run has no rank, or null if it has one."""
     reasons = (
         (col("failed"), pl.format("it failed ({})", "status")),
         (col("suspect"), "suspect: " + flags_among(UNCREDITED_FLAGS).list.join(", ")),
@@ -219,7 +218,7 @@ def _why(source: RunSource) -> pl.Expr:
         ),
         (col("gpu_name").is_null(), pl.lit("it names no GPU")),
         (col("types").is_null() & col("level").is_null(), pl.lit("it names no type")),
-        (col("reason").is_not_null(), "its public times are of other conditions: " + col("reason")),
+        (col("reason").is_not_null(), "the public times were measured differently: " + col("reason")),
         (
             pl.lit(not source.public),
             pl.lit("the store has no public runs. Add some with kledger run --source aiconfigurator"),
@@ -227,7 +226,7 @@ def _why(source: RunSource) -> pl.Expr:
         (
             pl.lit(True),
             pl.format(
-                "no sound public run has this {} on {}",
+                "no trusted public run has this {} on {}",
                 pl.when(col("level").is_null()).then(pl.lit("shape")).otherwise(pl.lit("problem")),
                 "gpu_name",
             ),

@@ -1,4 +1,4 @@
-"""Ranks implementations by their typical run, apart for each work, GPU and method."""
+"""Ranks implementations by their median run, separately for each work, GPU and method."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from pipeline.records.frames import distinct
 from pipeline.render.wording import MAKER
 
 RATES = ("tflops", "gb_per_s", "share_of_roofline")
-# Runs that agree in these and in their work are of one implementation.
+# Runs of the same work that agree in these columns are repeats of one implementation.
 CODE = ("collection", "implementation", "framework_version", "model", "sample_id", "settings", "spelling")
 col = pl.col
 
@@ -22,9 +22,10 @@ col = pl.col
 def load_with_rates(
     source: RunSource, runs: pl.LazyFrame, *more: pl.Expr, by_shape: bool = False
 ) -> pl.DataFrame:
-    """As `runs.load`, with its rates.
+    """As `runs.load`, plus the rates and `workload`, which describes the work in words.
 
-    `by_shape`, a KernelBench problem that is a plain GEMM is taken for that.
+    With `by_shape`, work is identified by its dimensions alone, so a KernelBench problem that is a plain GEMM
+    competes with other GEMMs.
     """
     unrounded = work_field("flops") / col("latency_ns") / 1e3  # the stored rate has three digits
     tflops = pl.when(col("tflops").is_not_null()).then(pl.coalesce(unrounded, "tflops"))
@@ -35,7 +36,7 @@ def load_with_rates(
         keys.shape().alias("shape"),
         sizes_text().alias("dimensions"),
     )
-    if by_shape:  # the source's own words are then not needed, and are most of what there is to read
+    if by_shape:  # skips the largest columns, which are then not needed
         runs = runs.with_columns(
             pl.lit(None, pl.String).alias(name) for name in ("external_id", "parameters", "workload_digest")
         )
@@ -55,7 +56,10 @@ def load_with_rates(
 
 
 def median_runs(runs: pl.DataFrame, *rivalry: str) -> pl.DataFrame:
-    """Each implementation's median run, of its newest commit. Its suspect runs stand apart, as one more."""
+    """The median run of each implementation's newest commit, within each group of the columns `rivalry`.
+
+    An implementation's suspect runs get a median of their own.
+    """
     same = pl.struct(*dict.fromkeys((*rivalry, *CODE)), "suspect").hash()
     timed = runs.filter(col("latency_ns") > 0, ~col("failed")).with_columns(code=same)
     if timed["code"].is_unique().all():
@@ -69,9 +73,10 @@ def median_runs(runs: pl.DataFrame, *rivalry: str) -> pl.DataFrame:
 
 
 def with_methods(runs: pl.DataFrame, *within: str) -> pl.DataFrame:
-    """Adds `method`, in words.
+    """Adds `method`, a description of how each run was timed.
 
-    What a run leaves unknown splits nothing: it joins the largest group that it agrees with.
+    A run whose method is partly unknown gets that of the largest group that it does not contradict, so that
+    an unknown value never splits a ranking.
     """
     kinds, places = distinct(
         runs.select(*keys.METHOD, within=pl.struct(within).hash()), ["within", *keys.METHOD]
@@ -100,9 +105,9 @@ def method_text(timer: str | None, launch: str | None, cache: str | None, scope:
 
 
 def ranked(runs: pl.DataFrame) -> pl.DataFrame:
-    """A row for each implementation, best first, with `ranking` and `rank`.
+    """A row for each implementation, with the number of its `ranking` and its `rank` there.
 
-    The largest ranking comes first.
+    The largest ranking comes first, and within it the quickest implementation.
     """
     work = (*keys.WORK, "gpu_name")
     rows = median_runs(runs, *work, *keys.METHOD).with_columns(own_gpu="gpu_name")
@@ -129,7 +134,7 @@ def ranked(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _likeliest_gpus(names: pl.Series) -> dict[str, str]:
-    """A name that fits several products, such as `H100`, is ranked with the commonest of those."""
+    """Maps a name that fits several products, such as `H100`, to the one of those with the most runs."""
     held = [
         name
         for name, _ in sorted(names.drop_nulls().value_counts().rows(), key=lambda each: (-each[1], each[0]))
@@ -152,7 +157,7 @@ def peaks_of(runs: pl.DataFrame) -> pl.Series:
 
 
 def distinguishing_names(runs: pl.DataFrame, columns: Sequence[str]) -> pl.Expr:
-    """A name for each run, from those of these columns that it takes to tell the runs apart."""
+    """Names each run by as few of these columns as tell the runs apart."""
     chosen: list[str] = []
     for name in columns:
         if (name == "method" and runs[name].n_unique() > 1) or runs.select(*chosen, name).n_unique() > (
@@ -164,7 +169,7 @@ def distinguishing_names(runs: pl.DataFrame, columns: Sequence[str]) -> pl.Expr:
 
 
 def short_text(runs: pl.DataFrame, name: str) -> pl.Expr:
-    """A column as text, without a GPU's maker, or the sizes that all the runs share."""
+    """A column as text, leaving out a GPU's maker and the sizes that all the runs share."""
     if name != "workload":
         return col(name).cast(pl.String).str.replace(MAKER, "")
     shared = set.intersection(*(set(text.split()) for text in runs[name].drop_nulls().unique()))

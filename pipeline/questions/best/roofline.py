@@ -14,7 +14,7 @@ col = pl.col
 
 
 def rooflines(runs: pl.DataFrame) -> list[Chart]:
-    """One for each of the commonest GPUs and types. `runs` have a `line`, which names their colour."""
+    """A chart for each of the commonest GPUs and types. The column `line` chooses a run's colour."""
     points = runs.filter(col("tflops") > 0, col("gb_per_s") > 0).drop_nulls(["gpu_name", "activation_dtype"])
     groups = points.with_columns(x=1000 * col("tflops") / col("gb_per_s"), y="tflops").partition_by(
         "gpu_name", "activation_dtype"

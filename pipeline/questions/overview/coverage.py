@@ -20,7 +20,7 @@ col = pl.col
 
 
 class Coverage(Answer):
-    """What `coverage` gives."""
+    """What `coverage` returns."""
 
     def __init__(self, source: RunSource) -> None:
         census = source.census.with_columns(in_one_spelling(source.census["gpu_name"]))
@@ -110,7 +110,7 @@ class Coverage(Answer):
 def _crossed(
     cells: pl.DataFrame, title: str, row: str, column: str, name: Callable[[str], Cell], everything: bool
 ) -> list[Block]:
-    """A sheet from `row`, `column` and `value`, which keeps the fullest rows and columns."""
+    """Pivots the columns `row`, `column` and `value` into a table of the fullest rows and columns."""
     if cells.is_empty():
         return []
     cells = cells.with_columns(col("row", "column").fill_null("unknown"))

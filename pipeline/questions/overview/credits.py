@@ -14,7 +14,7 @@ col = pl.col
 
 
 class Sources(Answer):
-    """What `sources` gives."""
+    """What `sources` returns."""
 
     def __init__(self, source: RunSource) -> None:
         self._is_dataset, rows = isinstance(source, DatasetSource), []

@@ -20,12 +20,12 @@ from pipeline.render.wording import duration, three_digits
 
 
 class Explained(Answer):
-    """What `explain` gives. `record` is what `kledger show` prints. A dataset has none."""
+    """What `explain` returns. `record` is what `kledger show` prints, or None for a dataset's run."""
 
     def __init__(self, source: RunSource, name: str) -> None:
         self.record = show(source.store, name) if isinstance(source, StoreSource) else None
         if self.record and "run" not in self.record:
-            raise UsageError(f"{name} is a {self.record['kind']}, and no run. kledger show prints it.")
+            raise UsageError(f"{name} is a {self.record['kind']}, not a run. kledger show prints it.")
         runs = with_labels(
             load(
                 source,
@@ -102,6 +102,7 @@ class Explained(Answer):
 
     @property
     def _history(self) -> dict[str, object]:
+        """The arguments of `history` for this run's series."""
         run = self._run
         if run["dataset_table"] in operations():
             name, sizes = run["dataset_table"], dict(pair.split("=", 1) for pair in run["dimensions"].split())

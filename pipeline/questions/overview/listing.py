@@ -14,8 +14,8 @@ from pipeline.questions.runs import FAILED, has_flag, load, with_labels
 from pipeline.render.answer import BLANK, Answer, Block, Cell, Figure, Sheet, link_to_run
 from pipeline.render.wording import counted, duration, figure
 
-_READ_WHOLE = 50_000  # runs, of the smallest collections
-_MOST_SAMPLED = 64  # kinds of run, in the others
+_READ_WHOLE = 50_000  # the smallest collections are read whole, up to this many runs
+_MOST_SAMPLED = 64  # the others are sampled, in up to this many groups
 FRAME_COLUMNS = (
     *("collection", "label", "implementation", "framework", "framework_version", "model", "sample_id"),
     *("gpu", "precision", "status", "latency_ns", "ci95_low_ns", "ci95_high_ns", "suspect"),
@@ -29,7 +29,10 @@ col = pl.col
 
 
 class Runs(Answer):
-    """What `runs` gives: all that fit, or some of each collection, framework, status and set of flags."""
+    """What `runs` returns.
+
+    If over `limit` runs match, it has some of each collection, framework, status and flags.
+    """
 
     def __init__(
         self,
@@ -41,11 +44,11 @@ class Runs(Answer):
         limit: int,
     ) -> None:
         if limit < 1:
-            raise UsageError(f"--limit is a whole number above 0, and not {limit}.")
+            raise UsageError(f"--limit must be 1 or more, not {limit}.")
         named = {"suspect": has_flag(*SUSPECT_FLAGS), "failed": FAILED}
         if flag and flag not in {*named, *MEANINGS}:
             raise UsageError(
-                f'"{flag}" is no flag. The choices are: {", ".join([*named, *sorted(MEANINGS)])}.'
+                f'"{flag}" is not a flag. The choices are: {", ".join([*named, *sorted(MEANINGS)])}.'
             )
         conditions = [named.get(flag, has_flag(flag))] if flag else []
         if gpu:
@@ -152,7 +155,7 @@ def _samples(
 
 
 def other_figures(source: RunSource, runs: pl.DataFrame) -> dict[int, Figure]:
-    """A rate or a size, for the runs that have no time."""
+    """A rate or a size for each run that has no time, by its `row`."""
     figures = (
         figures_of(source, runs.filter(col("latency_ns").is_null()))
         .sort("kind", maintain_order=True)

@@ -15,7 +15,7 @@ col = pl.col
 
 
 class Quality(Answer):
-    """What `quality` gives. A run with several flags counts under each."""
+    """What `quality` returns. A run with several flags counts under each."""
 
     def __init__(self, source: RunSource) -> None:
         census, runs = source.census, col("runs").sum()

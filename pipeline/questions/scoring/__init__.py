@@ -1,1 +1,1 @@
-"""KernelBench's metrics. `score` is one entry of what `leaderboard` ranks."""
+"""KernelBench's metrics: `score` gives them for one model, and `leaderboard` ranks many."""

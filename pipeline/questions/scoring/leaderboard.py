@@ -1,4 +1,4 @@
-"""The answer of `leaderboard`."""
+"""`leaderboard`: shows a `Ranking` as tables, notes and charts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +28,7 @@ _COUNTS = (
 
 
 class Leaderboard(Answer):
-    """What `leaderboard` gives. `rows` go by level, and best first within one."""
+    """What `leaderboard` returns. `rows` are sorted by level, and best first within a level."""
 
     def __init__(self, ranking: Ranking, chosen: RankingOptions) -> None:
         self.rows, self.denominators = ranking.rows, ranking.denominators
@@ -53,7 +53,10 @@ class Leaderboard(Answer):
         return [self._sheet(), *self._by_level(), *self._progress(), self._notes(everything)]
 
     def _sheet(self) -> Sheet:
-        """Speeds have columns only if some row has them. Figures at k take the largest k that all share."""
+        """The main table.
+
+        Speed columns appear only if some row has speeds, and @k uses the largest shared k.
+        """
         rows, several = self.rows, [set(row.pass_at_k) for row in self.rows if row.samples > 1]
         k = max(set.intersection(*several)) if several else 1
         columns: dict[str, CellOf] = {"Model": _linked_name}
@@ -95,7 +98,7 @@ class Leaderboard(Answer):
         return columns | {f"{prefix}geomean".capitalize(): column(lambda each: _times(each.geomean_speedup))}
 
     def _by_level(self) -> Iterator[Sheet]:
-        """If some model ran several levels."""
+        """A table of models by level, if any model ran several levels."""
         figures: defaultdict[str, dict[str, Estimate | None]] = defaultdict(dict)
         for row in self.rows:
             figures[_with_label(row)][row.problem_set] = self._ranked_figure(row)
@@ -114,7 +117,7 @@ class Leaderboard(Answer):
         return sorted(rows, key=lambda row: (row.problem_set, row.name, number_in(row.label)))
 
     def _progress(self) -> Iterator[Sheet]:
-        """Each model along a numeric label, such as the turn."""
+        """A table of each model's progress along a numeric label, such as the turn."""
         cells: list[list[Cell]] = [
             [
                 row.name,
@@ -131,7 +134,7 @@ class Leaderboard(Answer):
             )
 
     def _notes(self, everything: bool) -> list[str]:
-        """What a reader of the table must know. Rows with the same thing to say share a note."""
+        """The notes under the table. Rows to which the same note applies share it."""
         rows, sizes = self.rows, {row.problem_set: row.problems for row in self.rows}
         baselines = {(row.problem_set, row.baseline) for row in rows if row.baseline}
         general = {

@@ -1,4 +1,4 @@
-"""How many problems a score is out of: the level, unless all its runs were configured with one subset."""
+"""A score's denominator: the whole level, unless all its runs were configured with one subset."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -21,15 +21,15 @@ col = pl.col
 
 class Denominator(NamedTuple):
     count: int  # type: ignore[assignment]
-    basis: str  # in words
-    results: pl.DataFrame  # those that are of these problems
+    basis: str  # how it was chosen, in words
+    results: pl.DataFrame  # the results of the problems that it counts
 
 
 def with_problem_sets(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
     """Adds each run's configured `subset`, its `problem_set` and that set's `size`, where they are known.
 
-    The set is its level. A problem that is numbered beyond the level, as the shipped samples are, is an
-    extra.
+    The set is the run's level. A problem that is numbered beyond its level, as the samples are, is in a set
+    such as `level1 extras`.
     """
     facts = {each.id: each.context.facts for each in source.inputs}
     rows = [
@@ -56,7 +56,7 @@ def with_problem_sets(source: RunSource, runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def denominator_of(results: pl.DataFrame, baselines: pl.DataFrame | None, over: Over | None) -> Denominator:
-    """For the results of every entry in one problem set."""
+    """The denominator of one problem set, given the results of all entries in it."""
     name, attempted = results["problem_set"][0], results["task"].unique()
     if over == "attempted":
         return Denominator(len(attempted), "those attempted", results)

@@ -1,4 +1,4 @@
-"""Sorts candidates into the entries of a leaderboard, and ranks those of each level."""
+"""Groups candidates into the entries of a leaderboard, and ranks the entries of each level."""
 
 import re
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ Rank = Literal["correct", "fast"]
 
 col = pl.col
 _CANDIDATE = col("level").is_not_null() & col("role").ne_missing("baseline")
-# A kernel file that was timed on its own has neither.
+# A generated kernel has a model or a sample number. A kernel file that was timed by itself has neither.
 GENERATED = _CANDIDATE & (col("model").is_not_null() | col("sample_id").is_not_null())
 _BY_LABEL = "To rank each value of a label, pass --by LABEL."
 
@@ -56,13 +56,13 @@ class RankingOptions:
 
     def __post_init__(self) -> None:
         if not 0 <= self.p < inf:
-            raise UsageError(f"p is a speed-up of 0 or more, such as 1.5, and not {self.p}.")
+            raise UsageError(f"p must be a speed-up of 0 or more, such as 1.5, not {self.p}.")
         if self.seed < 0:
-            raise UsageError(f"the seed is a whole number of 0 or more, and not {self.seed}.")
+            raise UsageError(f"the seed must be 0 or more, not {self.seed}.")
 
     @property
     def label(self) -> str | None:
-        """The label for whose every value a model gets a row."""
+        """The label of `--by`. A model gets a row for each of its values."""
         return None if self.by == "model" else self.by.removeprefix(LABEL_PREFIX)
 
 
@@ -145,7 +145,7 @@ def rank_models(
 def _candidates(
     source: RunSource, selectors: Sequence[str], name: str | None, label: pl.Expr | None, notes: list[str]
 ) -> Side:
-    """With no selectors, every generated kernel. Adds to `notes` what is left out."""
+    """The runs that `selectors` name, or else all generated kernels. Adds to `notes` what is left out."""
     read = [_named(source, text, label) for text in selectors]
     read = read or [
         (Selector("", ""), read_runs(source, source.runs(tables=["kernelbench"]).filter(GENERATED), label))
@@ -218,7 +218,11 @@ def _with_own_baselines(candidates: Side, mode: str, label: pl.Expr | None) -> P
 
 
 def _with_entries(results: pl.DataFrame) -> pl.DataFrame:
-    """Adds `name`, `entry` and `variant`. A model is one entry, unless it has rival results for a problem."""
+    """Adds `name`, `entry` and `variant`.
+
+    A model is one entry. If it has several results for one problem, as from two GPUs, each `variant` is an
+    entry.
+    """
     model, origin = ["problem_set", "name", "turn"], ["collection", "implementation"]
 
     def has_rivals(*group: str) -> pl.Expr:
@@ -257,7 +261,7 @@ def number_in(label: str | None) -> float | None:
 
 
 def _in_order(rows: list[Standing], chosen: RankingOptions) -> list[Standing]:
-    """Best first, each with its test against the next and its progress."""
+    """Sorts the rows best first, and fills in `against_next` and `correct_so_far`."""
 
     def fast(row: Standing) -> set[int]:
         return row.strict.beating(chosen.p) if row.strict else set()

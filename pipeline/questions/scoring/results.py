@@ -21,7 +21,7 @@ EAGER = torch_baseline().name
 # A run with one of these is not counted as correct in a ranking.
 UNTRUSTED_FLAGS = (*SUSPECT_FLAGS, "unchecked")
 NO_STRICT_CREDIT = (*UNTRUSTED_FLAGS, Flag.WORK_UNPROVEN.value, NO_CUSTOM_KERNEL)
-# How a message calls each of `keys.CONDITIONS`.
+# The name of each of `keys.CONDITIONS` in a message.
 CONDITION_NAMES = dict(
     zip(
         keys.CONDITIONS,
@@ -46,7 +46,7 @@ class Baseline(NamedTuple):
 
 
 def read_baseline(source: RunSource, text: str, mode: str | None, label: pl.Expr | None = None) -> Baseline:
-    """Runs that differ in `label`, such as those timed beside each turn, stand beside each other."""
+    """Loads a baseline's timed runs. One run is kept for each value of `label`, such as each turn."""
     selector = resolve(source, text)
     name = selector.implementation or mode or EAGER
     if mode not in (None, name):
@@ -59,22 +59,22 @@ def read_baseline(source: RunSource, text: str, mode: str | None, label: pl.Expr
 
 
 def read_runs(source: RunSource, rows: pl.LazyFrame, label: pl.Expr | None = None) -> pl.DataFrame:
-    """With `turn`, its value of `label`."""
+    """As `runs.load`, with each run's value of `label` in the column `turn`."""
     turn = pl.lit(None, pl.String) if label is None else label
     return load(source, rows, turn.alias("turn"), apart=col("turn"))
 
 
 def timed_only(side: Side) -> Side:
-    """A baseline that failed last night still has its time of the night before."""
+    """Keeps only timed runs, so that a baseline that failed falls back to its previous time."""
     timed = side.at(side.history).filter(col("latency_ns") > 0)
     newest = timed.filter(pl.struct("benchmark", "occurrence").is_last_distinct()).select("row")
     return replace(side, history=timed["row"], current=newest)
 
 
 def with_cases(runs: pl.DataFrame) -> pl.DataFrame:
-    """Adds `conditions`, and `case`: equal for the samples of one problem that were measured in one way.
+    """Adds `conditions`, and `case`: a hash that is equal for samples of one problem measured in one way.
 
-    A failure often states no GPU or precision. It gets those of its file, or else of its problem's other
+    A failed run often states no GPU or precision. It gets those of its file, or else of its problem's other
     runs.
     """
     of_kernel = ["line", "implementation", "model"]
@@ -89,14 +89,14 @@ def with_cases(runs: pl.DataFrame) -> pl.DataFrame:
         return pl.coalesce(value, *(only.over(group) for group in groups)).alias(name)
 
     runs = runs.with_columns(conditions=pl.struct(map(stated, keys.CONDITIONS)))
-    # Rows that share a key are more samples of a problem in a level, and elsewhere problems of their own.
+    # Rows that share a key are further samples of a KernelBench problem, and otherwise separate problems.
     own = pl.when(col("level").is_null()).then(pl.struct("spelling", "occurrence").hash())
     runs = runs.with_columns(case=pl.struct("task", "conditions", *of_kernel, own=own).hash())
     return runs.filter(pl.struct("case", "sample_id", "occurrence").is_last_distinct())
 
 
 def differing_conditions(runs: pl.DataFrame) -> list[str]:
-    """In words, what tells apart the cases of one problem."""
+    """Names the conditions in which the cases of one problem differ, such as `GPU`."""
     varies = (
         col("conditions").struct.field(name).n_unique().over("task").max() > 1 for name in keys.CONDITIONS
     )
@@ -108,8 +108,9 @@ def differing_conditions(runs: pl.DataFrame) -> list[str]:
 def results_of(candidates: Side, paired: Pairs | None, *, force: bool = False) -> pl.DataFrame:
     """The candidates' runs, with the columns of `Pairs.speedups` for those that are scored, and:
 
-    - `suspicions`: why it gets no strict credit, and `is_strict`: whether it gets that for its speed-up.
-    - `not_scored`: why it has no speed-up, other than by failing.
+    - `suspicions`: the flags that deny it strict credit.
+    - `is_strict`: whether its speed-up counts in the strict score.
+    - `not_scored`: why it has no speed-up although it did not fail.
     """
     runs = candidates.timeline
     runs = (
@@ -163,7 +164,7 @@ def _against(paired: Pairs, force: bool) -> pl.DataFrame:
 
 
 def _compiled(source: RunSource, runs: pl.DataFrame) -> pl.Expr:
-    """False for a compile error, and for another failure that by its harness did not compile."""
+    """Whether each run compiled. A harness may report `compiled: false` for a run with another status."""
     compiles = col("status") != Status.COMPILE_ERROR
     if (others := runs.filter(col("failed") & compiles)).is_empty():
         return compiles
@@ -187,11 +188,11 @@ def tallies(results: pl.DataFrame, reasons: pl.Expr) -> dict[int, dict[str, int]
 
 
 def entries_without_pairs(results: pl.DataFrame) -> dict[int, dict[str, int]]:
-    """The entries with no pair that may be compared, each with its conflicts.
+    """The entries that have no comparable pair, each with a count of its conflicts.
 
-    Those are empty if it has no pair.
+    The counts are empty for an entry that has no pair at all.
     """
-    # A failure often names no GPU, and must not pass for a pair when every timed run is refused.
+    # A failed run often names no GPU, and so conflicts with nothing. Only timed runs count, if there are any.
     is_timed = col("latency_ns").is_not_null()
     telling = results.filter(is_timed | ~is_timed.any().over("entry"))
     refused = telling.filter(col("conflicts").fill_null(True).all().over("entry"))

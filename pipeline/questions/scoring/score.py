@@ -1,6 +1,4 @@
-"""`score`: KernelBench's metrics for one collection of candidates, counting only the pairs that may be
-compared.
-"""
+"""`score`: KernelBench's metrics for one collection of candidates. Only comparable pairs get a speed-up."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -51,7 +49,7 @@ class SpeedScores(NamedTuple):
 
 
 class Score(Answer):
-    """What `score` gives. Rates are shares of `problems`."""
+    """What `score` returns. Rates are shares of `problems`."""
 
     def __init__(
         self,
@@ -284,7 +282,7 @@ def _candidates(source: RunSource, text: str) -> Side:
 
 
 def _paired(offered: Side, baseline: Baseline | None) -> tuple[Side, Pairs | None]:
-    """A baseline is no candidate, whatever role its file gives it."""
+    """Pairs the candidates with the baseline. The baseline's own runs are never candidates."""
     runs, text = offered.runs(), offered.text
     references = baseline.side.runs() if baseline else runs.clear()
     runs = runs.join(references, on="run_digest", how="anti", maintain_order="left")
@@ -308,9 +306,9 @@ def _paired(offered: Side, baseline: Baseline | None) -> tuple[Side, Pairs | Non
 
 
 def _worth_scoring(results: pl.DataFrame) -> pl.DataFrame:
-    """In a level, a case that no baseline fits would only multiply the denominator.
+    """Drops a KernelBench problem's cases that no baseline fits, which would only inflate the denominator.
 
-    Each problem keeps one.
+    Each problem keeps at least one case.
     """
     fits = (~col("conflicts") & ~col("unlike")).fill_null(False).any().over("case")
     is_last_resort = ~col("fits").any().over("task") & (col("case") == col("case").last().over("task"))
@@ -320,7 +318,7 @@ def _worth_scoring(results: pl.DataFrame) -> pl.DataFrame:
 def _denominator(
     results: pl.DataFrame, baselines: pl.DataFrame | None, over: Literal["attempted", "level"] | None
 ) -> tuple[int, str, pl.DataFrame]:
-    """The number of problems, where it comes from, and the results that are of those problems."""
+    """Returns the number of problems, how it was chosen, and the results of those problems."""
     if over == "attempted":
         return results["case"].n_unique(), "those attempted", results
     total, words, inside = 0, [], []
@@ -343,9 +341,9 @@ def _denominator(
 
 
 def _not_attempted(results: pl.DataFrame, baselines: pl.DataFrame) -> int:
-    """What only the baseline ran, outside the levels.
+    """Counts the cases outside KernelBench that only the baseline ran.
 
-    A GPU, precision or pass that no candidate tried adds nothing.
+    Those on a GPU, or in a precision or pass, that no candidate tried are not counted.
     """
     own = baselines.filter(col("level").is_null()).with_columns(
         is_paired=col("row").is_in(results["row_a"].drop_nulls().implode())

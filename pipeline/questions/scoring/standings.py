@@ -1,4 +1,4 @@
-"""An entry's figures over a set of problems."""
+"""Computes the figures of one entry, such as a model, over a set of problems."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ class Speeds:
     fast_p: dict[float, Estimate]
     fast_p_at_k: dict[int, dict[float, Estimate]]  # by k, then p
     geomean_speedup: Estimate | None
-    # By problem, for its first sample: what must exceed p, and what enters the geometric mean.
+    # For each problem's first sample: the value that must exceed p, and its speed-up in the geometric mean.
     bounds: dict[int, float] = field(repr=False)
     ratios: dict[int, float] = field(repr=False)
 
@@ -39,11 +39,11 @@ class Speeds:
 
 @dataclass
 class Standing:
-    """Rates are shares of `problems`. All but those at k describe each problem's first sample."""
+    """One entry's figures. Rates are shares of `problems`, and all but those at k use first samples only."""
 
     problems: int
     attempted: int
-    samples: int  # a problem
+    samples: int  # per problem
     repeats: int  # rows that share a key with an earlier one, and so count as more samples
     compiled: int
     correct: int
@@ -61,7 +61,7 @@ class Standing:
     problem_weak: int
     work_unproven: int
     solved: set[int] = field(repr=False)  # the problems that `trusted` counts
-    # The rest is a leaderboard's.
+    # Only a leaderboard fills in the rest.
     model: str = ""
     level: str = ""
     problem_set: str = ""
@@ -71,7 +71,7 @@ class Standing:
     baseline: str | None = None
     no_speed: str | None = None  # why `speeds` and `strict` are None
     against_next: PairedTest | None = None
-    correct_so_far: int | None = None  # at this value of a numeric label, or at a lower one
+    correct_so_far: int | None = None  # problems solved up to this value of a numeric label
 
     @property
     def name(self) -> str:
@@ -85,7 +85,7 @@ class Standing:
         )
 
     def figures(self, part: Callable[[Estimate], object] = lambda each: each.value) -> dict[str, Any]:
-        """For JSON, each as one `part` of its estimate."""
+        """The figures for JSON. `part` picks from each estimate, by default its value."""
 
         def keyed(estimates: Mapping[Any, Estimate]) -> dict[str, object]:
             return {str(key): part(estimate) for key, estimate in estimates.items()}
@@ -125,9 +125,10 @@ def standings(
     without_speeds: Mapping[int, object],
     thresholds: Sequence[float],
 ) -> dict[int, Standing]:
-    """`problems` has each entry's denominator.
+    """The standing of each entry.
 
-    `results` have a `problem_key`, which is equal for one problem.
+    `problems` has each entry's denominator. `results` have the column `problem_key`, which identifies a
+    problem.
     """
     firsts, scored = results.filter("is_first"), col("ratio").is_not_null()
     tallied = {
@@ -215,7 +216,7 @@ def _standing(
 
 
 def bootstrap_geomeans(rivals: Sequence[Standing], order: Sequence[int], seed: int) -> None:
-    """Gives each geometric mean its interval. The problems are drawn by their places in `order`."""
+    """Gives each geometric mean its interval. `order` fixes the problems' order, so that a seed repeats."""
     every = [speeds for each in rivals for speeds in (each.speeds, each.strict) if speeds and speeds.ratios]
     ratios = [[speeds.ratios.get(problem, np.nan) for problem in order] for speeds in every]
     for speeds, mean in zip(every, bootstrapped_means(np.log(ratios), seed) if every else (), strict=True):

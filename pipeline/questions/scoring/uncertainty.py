@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
 
 class PairedTest(NamedTuple):
-    """An exact, two-sided McNemar test. Only the problems on which two models differ say anything."""
+    """An exact, two-sided McNemar test, on the problems that only one of two models solved."""
 
     only_this: int
     only_next: int
@@ -33,7 +33,7 @@ class PairedTest(NamedTuple):
 
 
 def wilson(successes: float, trials: int) -> Estimate:
-    """A rate, with Wilson's interval. Unlike a bootstrap's, it has a width at 0 of 10."""
+    """A rate with its Wilson interval, which unlike a bootstrap's is not empty at 0 of 10."""
     rate, spread = successes / trials, Z_95**2 / trials
     centre = (rate + spread / 2) / (1 + spread)
     half = sqrt(spread * max(rate * (1 - rate), 0) + spread**2 / 4) / (1 + spread)
@@ -41,7 +41,7 @@ def wilson(successes: float, trials: int) -> Estimate:
 
 
 def mcnemar(this: Set[int], following: Set[int]) -> PairedTest:
-    """Of the problems that each model solved."""
+    """Tests whether two models differ, given the problems that each solved."""
     wins, losses = len(this - following), len(following - this)
     tail = sum(comb(wins + losses, count) for count in range(min(wins, losses) + 1))
     return PairedTest(wins, losses, min(1.0, 2 * tail / (1 << (wins + losses))))
@@ -50,7 +50,7 @@ def mcnemar(this: Set[int], following: Set[int]) -> PairedTest:
 def means(columns: ArrayLike, seed: int) -> list[Estimate | None]:
     """Each column's mean over the problems, with a percentile bootstrap's interval.
 
-    A NaN is left out, and a column of nothing else has no mean. One seed draws the same problems for every
+    NaNs are left out, and a column of only NaNs has no mean. One seed draws the same problems for every
     column and every model.
     """
     values = np.asarray(columns, dtype=np.float64).T
@@ -68,7 +68,7 @@ def means(columns: ArrayLike, seed: int) -> list[Estimate | None]:
 
 
 def _resampled_sums(values: Matrix, seed: int) -> Matrix:
-    """A row for each resample of the rows of `values`."""
+    """The column sums of each resample of the rows of `values`."""
     random, problems = np.random.default_rng(seed), len(values)
     batch = max(_CELLS_AT_ONCE // problems, 1)
     sums = []
