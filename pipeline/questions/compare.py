@@ -523,7 +523,7 @@ class Compared(Answer):
             len(s.timeline) > len(s.current) and s.runs("by_mtime")["by_mtime"].any()
             for s in (comparison.a, comparison.b)
         ):
-            found.append(f"the newest runs were chosen by their files' modification times. {SET_A_TIME}")
+            found.append(f"which runs are the newest rests on their files' modification times. {SET_A_TIME}")
         unused = (
             self._rules.unused(comparison.a.runs(), comparison.b.runs()) if self._rules.thresholds else []
         )

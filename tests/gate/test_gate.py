@@ -261,7 +261,7 @@ def test_a_baselines_rows_fail_nothing_and_show_that_the_host_moved(project):
     project.on_main(rows(1.0, 2.0))
     assert verdict(project.on_branch(rows(1.0, 3.0))) == "PASS"
     both = project.on_branch(rows(1.5, 3.0))
-    assert (verdict(both), "so the host did" in both.out) == ("FAIL", True)
+    assert (verdict(both), "the host's speed probably changed" in both.out) == ("FAIL", True)
 
 
 def test_a_dirty_checkout_is_held_to_its_commit_and_joins_no_history(project):

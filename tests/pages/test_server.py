@@ -118,7 +118,7 @@ def test_what_one_request_may_cost_is_bounded(client, mixed, monkeypatch):
     assert client.get("/api/runs?limit=1000000").status_code == 400
     monkeypatch.setattr(server, "_MOST_RUNS_READ", 15)
     bounded = TestClient(server.Pages(pipeline.Ledger(mixed.store), parse_question, ["testserver"]).app)
-    assert "more runs than a page may read" in bounded.get("/api/compare", params={"a": OLD, "b": NEW}).text
+    assert "cannot load that many runs" in bounded.get("/api/compare", params={"a": OLD, "b": NEW}).text
     assert bounded.get("/api/history?name=nightly/slowed").status_code == 200
 
 
