@@ -114,7 +114,7 @@ def test_each_of_ones_own_runs_gets_its_rank_or_the_reason_that_it_has_none(publ
     )
     assert rows.rows() == [
         (2, 2, 224_800, None, 0.30),
-        (None, None, None, "no trusted public run has this", 0.34),
+        (None, None, None, "no trusted public run has th", 0.34),
         (1, 2, 429_600, None, 0.35),
         (None, 2, 839_200, "suspect: below_memory_floor,", 27.8),
         (None, None, None, "the catalogue has no such op", None),
