@@ -46,7 +46,10 @@ def test_parameters_that_every_row_shares_do_not_widen_the_table(ledger):
     columns = "mean_ms,n," + ",".join(f"long_setting_{n}_size" for n in range(12))
     for name, ms in (("main", 1), ("pr", 2)):
         lines = (f"scan,{ms},{n}" + ",4096" * 12 for n in (8, 16))
-        ledger.ingest(ledger.write(f"{name}/t.csv", "\n".join([f"kernel,{columns}", *lines, ""])))
+        ledger.ingest(
+            ledger.write(f"{name}/t.csv", "\n".join([f"kernel,{columns}", *lines, ""])),
+            columns={"long_*": "parameter"},
+        )
     out = ledger.cli("compare", "main", "pr", *GATE).out
     assert "scan n=16  " in out
     assert max(map(len, out.splitlines())) <= 120

@@ -317,9 +317,9 @@ def test_the_datasets_checks_fail_if_it_loses_a_row_or_an_impossible_time_is_unm
     dagster, ledger, monkeypatch
 ):
     add_own_gemms(ledger)
-    encode, shares = writing._encode_runs, writing._shares
+    encode, shares = writing._encode_runs, writing._contributions
     monkeypatch.setattr(writing, "_encode_runs", lambda part, runs: encode(part, runs.head(3)))
-    monkeypatch.setattr(writing, "_shares", lambda runs: shares(runs.with_columns(suspect=False)))
+    monkeypatch.setattr(writing, "_contributions", lambda runs: shares(runs.with_columns(suspect=False)))
     faults = failed_checks(dagster.materialize("dataset"))
     assert faults["dataset.counts"] == "gemm: it has 3 rows, and the store has 4 such runs."
     assert "1 runs are under their bound" in faults["dataset.bounds"]
