@@ -47,6 +47,7 @@ _SHAPE = re.compile(r"[(\[]+\d[][(), \d]*|\d+( ?[x×*] ?\d+)+|\d+ ?[kmg]|2\^\d+"
 _TIME_WITH_UNIT = re.compile(r"\d+[.,]\d+( ?± ?[\d.,]+)? ?[nuµμm]?s( ?±.*)?")
 _USUAL_TIME = re.compile(r"((triton|torch|fwd|bwd|h2d|cpu|total|compile)(_|$))*")
 _VERSION = re.compile(r"\d\d?\.\d\d?(\.\d+\S*)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")  # a whole number, where the decimal mark is a comma
 _MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d")
 _STAMP = re.compile(r"20\d{6}[T_-]\d{6}")  # often the id of a whole job
 
@@ -228,6 +229,15 @@ def _role(field: TableField) -> str | None:
     return _as_its_cells_allow(field, role)
 
 
+def _look_measured(cells: list[str], key: str) -> bool:
+    """Whether some have more decimals than a size in MB or GB has. Under a single letter, any are too many."""
+    fraction = r"-?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?" if len(key) == 1 else r"-?\d*[.,]\d{5,}(e[+-]?\d+)?"
+    return any(
+        re.fullmatch(fraction, cell) and not _WHOLE.fullmatch(cell) and not _GROUPED.fullmatch(cell)
+        for cell in cells
+    )
+
+
 def _holds_a_version(field: TableField) -> bool:
     """In a table of one row, `triton` with 3.1 may be a time."""
     is_repeated = len(field.cells) == 1 and (field.is_outer or field.grid.size > 1)
@@ -257,6 +267,12 @@ def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
         return None  # such as `timing`, with the name of a clock
     if role in ("setting", "ambiguous") and any(map(_TIME_WITH_UNIT.fullmatch, first)):
         return BARE  # `CUDA Runtime` is no version then
+    if (
+        role == "parameter"
+        and field.key not in WORDS["tables.fractions"]
+        and _look_measured(first, field.key)
+    ):
+        return "ambiguous"  # `t` may be a time
     if role == "row_number":
         is_index = field.name != UNNAMED or (field.is_whole and field.cells[0] in ("0", "1"))
         return IGNORE if field.is_whole and is_index else None

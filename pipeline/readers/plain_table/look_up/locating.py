@@ -141,9 +141,11 @@ def locate_rows(file: InputFile, located: FileMapping | None, answers: Answers) 
         raise InputError("it has no rows.", "empty")
     for each in found:
         each.grid.stem = file.stem
-        if split:
-            split_fields(each.grid, split)
-            each.locating["split"] = split
+    for name, template in split.items():
+        # Of a document's tables, only some may have the field.
+        for each in [each for each in found if each.grid.find(name)] or found:
+            split_fields(each.grid, {name: template})
+            each.locating.setdefault("split", {})[name] = template
     return [each for each in found if each.grid.size]
 
 

@@ -165,6 +165,8 @@ class _Roles:
             is_doubled = last in own or (each.holds_lists and last.removesuffix("s") in own)
             if each.is_shared and not each.is_answered and is_doubled:
                 each.role = IGNORE
+            elif each.is_shared and not each.is_answered and each.holds_lists and last.endswith("s"):
+                each.role = "ambiguous"  # it may list what was swept
         for each in self._fields.having("verdict", "error"):
             if each.is_shared and not each.is_answered:  # it may sum up the rows
                 each.role = IGNORE if verdict_words.all_pass(each.key, each.cells) else "ambiguous"
@@ -193,6 +195,7 @@ class _Roles:
                 or is_implementation
                 or each.is_whole
                 or each.holds_shapes
+                or (each.cells and not each.is_shared and all(map(vocabulary.is_precision, each.cells)))
             ):
                 self._ask(each)
         self._ask_if_needed(

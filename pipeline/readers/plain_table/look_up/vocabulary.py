@@ -40,7 +40,7 @@ _PRECISE = ("gpu_name", "gpu_model", "device_name", "observed_at", "timestamp", 
 _ORDER = {name: place for place, name in enumerate(dict.fromkeys([*_PRECISE, *_ROLES]))}
 _METRIC_WORDS = frozenset(DATA["roles"]["metric"]["words"].split())
 _MEASURES, _MEASURED = (frozenset(DATA["roles"]["parameter"][key].split()) for key in ("measures", "of"))
-_COUNTING = frozenset(("count", "num", "n", "total", "max"))
+_COUNTING = frozenset(("num", "n", "total", "max"))
 _OPERATIONS = {name: first for first, names in DATA["operations"].items() for name in (first, *names.split())}
 _ANY_OPERATION = "|".join(sorted(_OPERATIONS, key=len, reverse=True))
 _OPERATION = re.compile(rf"_({_ANY_OPERATION})\d*(?=_)")
@@ -229,8 +229,8 @@ def show_kernel_timings(names: list[str]) -> bool:
 
 
 def _is_parameter(words: list[str]) -> bool:
-    """A lone `count` or `num` may count anything."""
-    is_vague = _COUNTING.issuperset(words) or (words[-1] == "count" and words[0] in ("sample", "total"))
+    """A lone `num` may count anything, and `tokens_total` is a figure that was summed up."""
+    is_vague = _COUNTING.issuperset(words) or words[-1] in ("total", "max")
     return not is_vague and not _MEASURES.isdisjoint(words) and (_MEASURES | _MEASURED).issuperset(words)
 
 
