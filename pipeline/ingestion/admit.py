@@ -1,4 +1,4 @@
-"""From a source's file to an input, with its format, context and id. Stores nothing."""
+"""Turns a file into an `Input`: finds its format and context, and gives it an id. Stores nothing."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -23,7 +23,7 @@ from pipeline.store.receipts import Input, Refusal
 
 UNRECOGNISED = "unrecognised"
 
-_CIRCUMSTANTIAL = ("facts", "observed_at", "time_assumed", "assumed_levels", "level_sizes", MAPPING)
+_NOT_STATED = ("facts", "observed_at", "time_assumed", "assumed_levels", "level_sizes", MAPPING)
 _attachment_digest = lru_cache(maxsize=1024)(digest_bytes)  # thousands of inputs attach the same modules
 
 
@@ -42,7 +42,7 @@ def admit(
     known_format: str | None = None,
     precedents: Sequence[tuple[str, Mapping[str, Any]]] = (),
 ) -> Admitted:
-    """Raises InputError."""
+    """Chooses the file's reader, and lets it gather its context. Raises InputError."""
     named_format = settings.get(
         "format", table.FORMAT if MAPPING in settings else file.format or known_format
     )
@@ -56,9 +56,8 @@ def admit(
         read = prepare(read, around) if (prepare := getattr(reader, "prepare", None)) else read
         spans = split(read) if (split := getattr(reader, "collections", None)) else []
         context = (read.having(facts={"collections": len(spans)}) if len(spans) > 1 else read).context
-        canonical(
-            [msgspec.to_builtins(context), list(read.attachments)]
-        )  # a receipt must be able to hold them
+        # Raises ValueError for a value that a receipt could not hold.
+        canonical([msgspec.to_builtins(context), list(read.attachments)])
     source = Input("", file.digest, file.origin, file.name, reader.FORMAT, reader.VERSION, context)
     source = replace(source, settings=settings, attachments=attachment_digests(read.attachments))
     return Admitted(source, Content(file.data or b"", read.attachments), spans)
@@ -78,9 +77,12 @@ def refuse(file: SourceFile, error: InputError) -> Input:
 
 
 def identified(source: Input, collection: str, after: str | None = None) -> Input:
-    """The input in its collection, with its id. `after` tells it from an equal version that came earlier."""
+    """The input with its collection and its id.
+
+    `after` goes into the id, to tell this input from an earlier one that is otherwise equal.
+    """
     collection, facts = collection_name(collection), source.context.facts
-    # An upstream's pin is no part of an id: when it moves and changes nothing, there is nothing to record.
+    # The id leaves out the upstream commit, so that a newer commit with the same file adds no input.
     identity: list[Any]
     if source.refusal:
         identity = [source.origin, source.digest, source.refusal.message]
@@ -100,9 +102,9 @@ def identified(source: Input, collection: str, after: str | None = None) -> Inpu
 
 
 def stated_context(context: Context) -> dict[str, Any]:
-    """What a context says of the measurements, less what depends on the day and on what the store held."""
+    """The context without what depends on the day of ingestion, or on what the store held then."""
     flat = {**context.facts, **msgspec.to_builtins(context)}
-    return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
+    return {key: value for key, value in flat.items() if key not in _NOT_STATED}
 
 
 def _recognise(file: InputFile) -> readers.Reader:

@@ -1,5 +1,6 @@
-"""Records the results of a checkout for the gate: those of the main branch, of changes and of dirty trees
-apart.
+"""Records a git checkout's results for the gate.
+
+The main branch, other branches and uncommitted changes each have a collection of their own.
 """
 
 import os
@@ -17,7 +18,7 @@ from pipeline.sources.folder import FoundFile, modified_at
 from pipeline.store.survey import StoredInput
 from pipeline.summary import Summary
 
-CHECKOUT_LABEL = "checkout"  # of a dirty tree's runs: its commit, and a digest of its changes
+CHECKOUT_LABEL = "checkout"  # on runs of uncommitted code: the commit, and a digest of the changes
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def record(
     held: Sequence[StoredInput],
     ingest: Callable[[Sequence[FoundFile], Options], Summary],
 ) -> Recorded:
-    """`options` have the user's settings and the checkout. `held` are the store's inputs."""
+    """Ingests the files as results of the checkout. `held` are the inputs that the store already has."""
     if forbidden := options.given.keys() & {"commit", "branch"}:
         raise UsageError(
             f"the gate takes the {min(forbidden)} from the checkout. For other results, use kledger ingest."
@@ -89,7 +90,10 @@ def _settings_above(files: Sequence[FoundFile], options: Options) -> Mapping[str
 
 
 def _is_of_another_commit(path: Path, history: InputHistory, occasion: tuple[str | None, str | None]) -> bool:
-    """A file that was measured on a dirty tree may be recorded again, once those changes are committed."""
+    """Whether the file is unchanged since it was recorded for another commit.
+
+    One that was measured with uncommitted changes may be recorded again, once those are committed.
+    """
     if not (versions := history.of(path).versions) or not path.exists():
         return False
     last = versions[-1]
@@ -99,7 +103,7 @@ def _is_of_another_commit(path: Path, history: InputHistory, occasion: tuple[str
 
 
 def _this_machines_gpu() -> str | None:
-    """None if it has none, or has several kinds and CUDA_VISIBLE_DEVICES does not choose one."""
+    """The GPU's name, from nvidia-smi. None if no GPU is visible, or several models are."""
     chosen = [f"--id={ids}"] if (ids := os.environ.get("CUDA_VISIBLE_DEVICES")) else []
     try:
         command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", *chosen]

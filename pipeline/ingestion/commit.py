@@ -30,13 +30,13 @@ from pipeline.store.survey import StoredInput
 from pipeline.workers import Workers
 
 _BYTES_A_TASK = 6 * 2**20
-_FEWEST_LOOKED_UP = 1000  # fewer workloads are quicker to build again
+_FEWEST_LOOKED_UP = 1000  # fewer workloads are quicker to build again than to look up in the store
 _OUTDATED = "another command has just stored it under other settings. Run this again to replace those."
 _FEWEST_KNOWN = 16  # a shorter log is quicker to read whole
 
 
 def commit(store: Store, changes: Sequence[Change], workers: Workers, *, bundles: bool) -> list[Outcome]:
-    """Gives one outcome for each change, in order. All of it is synced and in the tables on return."""
+    """Stores the changes, and gives the outcome of each. On return they are durable and in the tables."""
     work = partial(_commit, store, bundles)
     outcomes: dict[str, Outcome] = {}
     failed = partial(_refuse_for_memory, store)
@@ -51,9 +51,9 @@ def commit(store: Store, changes: Sequence[Change], workers: Workers, *, bundles
 def withdraw(
     store: Store, inputs: Iterable[StoredInput], action: str, followers: Sequence[Input] = ()
 ) -> Counter[str]:
-    """Gives, by input id, the runs that no other input has brought back.
+    """Withdraws inputs. Gives, by input id, the number of runs that no other input also holds.
 
-    Each of the `followers` is added by the receipt that withdraws an input of its path.
+    Each of the `followers` is added in the same receipt that withdraws an input of its path.
     """
     lost: Counter[str] = Counter()
     by_shard: dict[str, list[StoredInput]] = defaultdict(list)
@@ -69,7 +69,7 @@ def withdraw(
 
 
 def _tasks(changes: Sequence[Change]) -> list[list[Change]]:
-    """A shard has one writer, and a task has enough small files to be worth building at once."""
+    """Groups changes into tasks. A shard is in one task, and a task has enough small files to batch."""
     by_shard: dict[str, list[Change]] = defaultdict(list)
     for change in (change for change in changes if not change.left_shards):
         by_shard[change.input.shard].append(change)
@@ -107,7 +107,7 @@ def _are_stored(store: Store, digests: pl.Series) -> pl.Series:
 
 
 class _Outdated(Exception):
-    """Another command has changed what the store holds of some paths. The argument has the changes' ids."""
+    """Another command has just stored some of these paths. The argument is the ids of our changes to them."""
 
 
 def _commit_to_shard(
@@ -126,7 +126,7 @@ def _commit_to_shard(
 
 
 def _require_current(shard: Shard, changes: Sequence[Change]) -> None:
-    """Of two commands that correct one file at once, the second must not leave both versions."""
+    """Raises _Outdated if another command has corrected one of these files since it was compared."""
     held = shard.inputs()
     by_content: dict[tuple[str, str | None], list[Mapping[str, Any]]] = defaultdict(list)
     for row in held.values():
@@ -150,7 +150,7 @@ def _require_current(shard: Shard, changes: Sequence[Change]) -> None:
 def _commit_together(
     store: Store, bundles: bool, changes: Sequence[Change], converted: Sequence[Converted]
 ) -> Iterator[Outcome]:
-    ready = list(map(_unless_worse, changes, converted))
+    ready = list(map(_refused_if_empty, changes, converted))
     replaced = [
         () if each.error and not change.is_update else change.replaces
         for change, each in zip(changes, ready, strict=True)
@@ -161,7 +161,7 @@ def _commit_together(
 
     def decided() -> list[Converted]:
         numbered = number_repeated_measurements(shard, changes, ready, ids)
-        final[:] = map(partial(_gain_alone, store), changes, numbered)
+        final[:] = map(partial(_only_new_lines, store), changes, numbered)
         return final
 
     def commit_to(committing: Shard, inputs: Callable[[], list[Converted]]) -> dict[str, Outcome]:
@@ -172,7 +172,7 @@ def _commit_together(
                 return committing.commit(inputs(), ids, bundles=bundles, most_bytes=most_bytes)
 
     if elsewhere := [earlier.shard for earlier in leaving if earlier.shard != changes[0].input.shard]:
-        # The collection changes. The old shard commits that, and passes the input on.
+        # The input moves to another collection. The old shard commits the move, and forwards the input.
         withdraw(store, (earlier for earlier in leaving if earlier.shard != elsewhere[-1]), "replace")
         while not final:
             with shard, suppress(Overtaken):
@@ -188,6 +188,7 @@ def _commit_together(
 
 
 def _as_update(outcome: Outcome, gone: Mapping[str, int]) -> Outcome:
+    """The outcome of a public file's update, in which unchanged runs count as known and not as added."""
     unchanged = min(outcome.added, sum(each.runs - gone.get(each.input_id, 0) for each in outcome.withdrawn))
     withdrawn = [
         each._replace(runs=gone[each.input_id]) for each in outcome.withdrawn if gone.get(each.input_id)
@@ -197,8 +198,8 @@ def _as_update(outcome: Outcome, gone: Mapping[str, int]) -> Outcome:
     return replace(outcome, added=added, known=outcome.known + unchanged, withdrawn=withdrawn, flags=flags)
 
 
-def _unless_worse(change: Change, converted: Converted) -> Converted:
-    """Refuses a correction under which nothing can be read. A public file follows its upstream even so."""
+def _refused_if_empty(change: Change, converted: Converted) -> Converted:
+    """Refuses a correction that would replace runs by nothing. A public file follows upstream even so."""
     if change.is_update:
         return converted
     if converted.error or converted.picks or not any(each.runs or each.picks for each in change.replaces):
@@ -224,11 +225,10 @@ def _refuse_for_memory(store: Store, change: Change) -> Outcome:
     return Outcome.of(refusal)
 
 
-def _gain_alone(store: Store, change: Change, whole: Converted) -> Converted:
-    """Of a log that grew, its header and new lines, if they are seen to give exactly the entries that it
-    gained.
+def _only_new_lines(store: Store, change: Change, whole: Converted) -> Converted:
+    """Cuts a log that grew down to its header and new lines, if those give exactly its new entries.
 
-    Neither this write nor a replay then builds its earlier entries again.
+    Neither this write nor a rebuild then has to build its earlier entries again.
     """
     earlier, previous, source = change.grown_from, change.previous, whole.input
     if not (earlier and previous and isinstance(whole, ParsedInput)) or len(previous.keys) < _FEWEST_KNOWN:

@@ -1,6 +1,6 @@
-"""From inputs to their rows: read, identify, build. Replaying a receipt does the same.
+"""Turns inputs into rows: reads the file, identifies its entries, and builds their manifests.
 
-Small files are taken many at a time, and a large one in slices, so that neither costs more for each entry.
+Small files are batched and a large one is sliced, so that an entry costs about the same in both.
 """
 
 import dataclasses
@@ -66,8 +66,8 @@ class ParsedInput(Converted):
     """An input's identified entries, from which its rows are built when they are asked for."""
 
     builder: Builder = field(default_factory=Builder)
-    parts: list[pl.DataFrame | slice] = field(default_factory=list)  # all but the first few are in `spool`
-    spool: "_Spool" = field(default_factory=lambda: _Spool())
+    parts: list[pl.DataFrame | slice] = field(default_factory=list)  # all but the first few are in `spill`
+    spill: "_SpillFile" = field(default_factory=lambda: _SpillFile())
     # For each part: `key`, `is_dated`, `subject` and `is_reference`.
     identities: list[pl.DataFrame] = field(default_factory=list)
     points: list[pl.DataFrame] = field(default_factory=list)  # of a large input: see `sweeps.points_of`
@@ -83,7 +83,7 @@ class ParsedInput(Converted):
         if pl.thread_pool_size() == 1:  # as in a worker, which has one core
             yield from slices
             return
-        # The next slice is built while the last is written, which leaves Python's lock free.
+        # The next slice is built while the last is written, which releases the GIL.
         with ThreadPoolExecutor(1) as background:
             building = background.submit(next, slices, None)
             while rows := building.result():
@@ -92,10 +92,13 @@ class ParsedInput(Converted):
                 del rows
 
     def entries(self) -> Iterator[pl.DataFrame]:
-        """With their repeats numbered. `key` is each one's key before the numbers of `Input.repeats`."""
+        """Its entries, part by part, with repeated measurements numbered.
+
+        The column `key` is the measurement key as it was before `Input.repeats` were applied.
+        """
         start, repeats = 0, self.input.repeats
         for part in self.parts:
-            entries = part if isinstance(part, pl.DataFrame) else self.spool.read(part)
+            entries = part if isinstance(part, pl.DataFrame) else self.spill.read(part)
             if self.points:
                 entries = sweeps.with_findings(entries, self._findings, start)
             if self._within_file is not None:
@@ -113,7 +116,7 @@ class ParsedInput(Converted):
 
     @cached_property
     def keys(self) -> pl.Series:
-        """The `key` of each entry that is no reject."""
+        """The `key` of each entry that is not a reject."""
         parts = self.identities if self._within_file is None else self.entries()
         return pl.concat([part["key"] for part in parts]).drop_nulls()
 
@@ -137,7 +140,7 @@ class ParsedInput(Converted):
         hashes = np.sort(every["key"].drop_nulls().hash().to_numpy())  # far smaller than a hash table of them
         if self.input.repeats is None or (hashes[1:] != hashes[:-1]).all():
             return None
-        # A reference's time that stands beside each candidate was measured once.
+        # A file may repeat the reference's time beside each candidate. That is one measurement.
         is_own = ~pl.col("is_reference") & self.input.counts_equal_rows
         every = every.with_columns(is_new=is_own | key.ne_missing(key.shift().over("subject")))
         earlier = pl.col("is_new").cum_sum().over(key).cast(pl.Int64) - 1
@@ -157,10 +160,10 @@ class ParsedInput(Converted):
         self.sizes.append(size_of(len(entries) - rejects, rejects + samples))
         self.identities.append(identities)
         most = _SLICES_HELD_OF_A_PUBLIC_FILE if self.input.context.is_public else _SLICES_HELD
-        self.parts.append(entries if len(self.parts) < most else self.spool.write(entries))
+        self.parts.append(entries if len(self.parts) < most else self.spill.write(entries))
 
 
-class _Spool:
+class _SpillFile:
     """A temporary file, for the entries of a large input between their reading and their building."""
 
     def __init__(self) -> None:
@@ -188,38 +191,38 @@ class _Spool:
 
 
 def convert(inputs: Iterable[tuple[Input, Content]]) -> Iterator[list[Converted]]:
-    """Pure. A file that cannot be read has an `error`."""
+    """Reads and builds the inputs, in batches, and stores nothing. An unreadable file gets an `error`."""
     for batch in read(inputs):
         build(batch)
         yield batch
 
 
 def read_one(source: Input, content: Content) -> ParsedInput:
-    """By today's reader, even where the input's rows are kept."""
-    ((reading,),) = read([(source, content._replace(kept_rows=None))])
-    assert isinstance(reading, ParsedInput)
-    return reading
+    """Reads one input with the installed reader, even if a migration has kept its old rows."""
+    ((parsed,),) = read([(source, content._replace(kept_rows=None))])
+    assert isinstance(parsed, ParsedInput)
+    return parsed
 
 
 def read(
     inputs: Iterable[tuple[Input, Content]], builder: Builder | None = None
 ) -> Iterator[list[Converted]]:
     """As `convert`, but nothing is built until its rows are asked for."""
-    builder, waiting = builder or Builder(), _Waiting()
+    builder, waiting = builder or Builder(), _SmallInputs()
     for source, content in inputs:
         if content.kept_rows is not None:
             yield from waiting.flush()
             yield [KeptRows.decode(source, content.kept_rows)]
             continue
-        reading, parts = _read(source, content, builder)
+        parsed, parts = _read(source, content, builder)
         del content
-        if reading.parts or waiting.count + _count(parts) > slice_runs():
+        if parsed.parts or waiting.count + _count(parts) > slice_runs():
             yield from waiting.flush()
-        if reading.parts:
-            yield [reading]
+        if parsed.parts:
+            yield [parsed]
         else:
-            waiting.add(reading, parts)
-        del reading, parts
+            waiting.add(parsed, parts)
+        del parsed, parts
     yield from waiting.flush()
 
 
@@ -229,45 +232,45 @@ def build(batch: Iterable[Converted]) -> None:
         each for each in batch if isinstance(each, ParsedInput) and len(each.parts) == 1 and not each.built
     ]
     if small:
-        frames = [next(reading.entries()) for reading in small]
-        sources, counts = [reading.input for reading in small], list(map(len, frames))
-        for reading, rows in zip(
+        frames = [next(parsed.entries()) for parsed in small]
+        sources, counts = [parsed.input for parsed in small], list(map(len, frames))
+        for parsed, rows in zip(
             small,
             tabulate(sources, counts, pl.concat(frames, how="diagonal", rechunk=True), small[0].builder),
             strict=True,
         ):
-            reading.built = rows
+            parsed.built = rows
 
 
-class _Waiting:
+class _SmallInputs:
     """Small inputs that have been read, and wait to be identified together."""
 
     def __init__(self) -> None:
-        self._readings: list[ParsedInput] = []
+        self._parsed_inputs: list[ParsedInput] = []
         self._parts: list[_Item] = []
         self._counts: list[int] = []
         self.count = 0
 
-    def add(self, reading: ParsedInput, parts: list[_Item]) -> None:
-        self._readings.append(reading)
+    def add(self, parsed: ParsedInput, parts: list[_Item]) -> None:
+        self._parsed_inputs.append(parsed)
         self._parts += parts
         self._counts.append(_count(parts))
         self.count += self._counts[-1]
 
     def flush(self) -> Iterator[list[Converted]]:
-        if readings := self._readings:
-            entries, identities = _identified(_as_entries(self._parts), self._counts, readings)
+        if parsed_inputs := self._parsed_inputs:
+            entries, identities = _identified(_as_entries(self._parts), self._counts, parsed_inputs)
             entries, start = sweeps.with_findings(entries, sweeps.findings(sweeps.points_of(entries))), 0
-            for reading, count in zip(readings, self._counts, strict=True):
-                reading.add(entries.slice(start, count), identities.slice(start, count))
+            for parsed, count in zip(parsed_inputs, self._counts, strict=True):
+                parsed.add(entries.slice(start, count), identities.slice(start, count))
                 start += count
-            self._readings, self._parts, self._counts, self.count = [], [], [], 0
-            yield list(readings)
+            self._parsed_inputs, self._parts, self._counts, self.count = [], [], [], 0
+            yield list(parsed_inputs)
 
 
 def _read(source: Input, content: Content, builder: Builder) -> tuple[ParsedInput, list[_Item]]:
-    """A large input has its parts. The entries of a small one are given beside it."""
-    reading = ParsedInput(source, known_unread=content.known_unread, builder=builder)
+    """Runs the input's reader. A small input's entries are returned, and a large one's are in its `parts`."""
+    parsed = ParsedInput(source, known_unread=content.known_unread, builder=builder)
     try:
         if source.refusal:
             raise InputError(source.refusal.message, source.refusal.reason)
@@ -277,44 +280,44 @@ def _read(source: Input, content: Content, builder: Builder) -> tuple[ParsedInpu
             )
         with blaming_the_file(source.format):
             file = InputFile(source.name, decompress(content.data), source.context, content.attachments)
-            parts = _take(readers()[source.format].read(file), reading)
-        reading.warnings, reading.read_as = [*file.warnings, *reading.warnings], file.read_as
+            parts = _take(readers()[source.format].read(file), parsed)
+        parsed.warnings, parsed.read_as = [*file.warnings, *parsed.warnings], file.read_as
     except InputError as error:
-        reading = ParsedInput(source, error=storable(str(error)), builder=builder)
+        parsed = ParsedInput(source, error=storable(str(error)), builder=builder)
         parts = [Reject("", error.reason, str(error))]
-    return reading, parts
+    return parsed, parts
 
 
-def _take(items: Iterable[_Item | Pick], reading: ParsedInput) -> list[_Item]:
-    """Gives `reading` each slice as it fills. If none does, returns the entries."""
+def _take(items: Iterable[_Item | Pick], parsed: ParsedInput) -> list[_Item]:
+    """Adds the items to `parsed` a slice at a time. If all fit in one slice, it returns them instead."""
     parts: list[_Item] = []
     count, most = 0, slice_runs()
     for item in items:
         if isinstance(item, Pick):
             if (fault := _fault_of(item)) is None:
-                reading.picks.append(item)
+                parsed.picks.append(item)
                 continue
             item = Reject(item.position, "invalid_record", fault)
         more = len(item) if isinstance(item, pl.DataFrame) else 1
         if count + more > most and parts:
-            _add_slices(reading, parts)
+            _add_slices(parsed, parts)
             parts, count = [], 0
         parts.append(item)
         count += more
     is_heavy = sum(part.estimated_size() for part in parts if isinstance(part, pl.DataFrame)) > _SLICE_BYTES
-    if reading.parts or count > most or is_heavy:
-        _add_slices(reading, parts)
+    if parsed.parts or count > most or is_heavy:
+        _add_slices(parsed, parts)
         return []
     return parts
 
 
-def _add_slices(reading: ParsedInput, parts: Sequence[_Item]) -> None:
+def _add_slices(parsed: ParsedInput, parts: Sequence[_Item]) -> None:
     entries = _as_entries(parts)
     slices = max(-(-len(entries) // slice_runs()), -(-int(entries.estimated_size()) // _SLICE_BYTES))
     for some in entries.iter_slices(-(-len(entries) // slices)) if len(entries) else ():
-        identified, identities = _identified(Entries(some), [len(some)], [reading])
-        reading.points.append(sweeps.points_of(identified, sum(map(len, reading.identities))))
-        reading.add(identified, identities)
+        identified, identities = _identified(Entries(some), [len(some)], [parsed])
+        parsed.points.append(sweeps.points_of(identified, sum(map(len, parsed.identities))))
+        parsed.add(identified, identities)
 
 
 def _count(parts: Sequence[_Item]) -> int:
@@ -330,19 +333,23 @@ def _as_entries(parts: Sequence[_Item]) -> Entries:
 
 
 def _identified(
-    entries: Entries, counts: Sequence[int], readings: Sequence[ParsedInput]
+    entries: Entries, counts: Sequence[int], parsed_inputs: Sequence[ParsedInput]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    def context_of(reading: ParsedInput) -> InputContext:
-        def warn(message: str) -> None:
-            reading.warnings += [message] * (message not in reading.warnings)
+    """The entries with their keys and the catalogue's columns, and their rows of `ParsedInput.identities`."""
 
-        source = reading.input
+    def context_of(parsed: ParsedInput) -> InputContext:
+        def warn(message: str) -> None:
+            parsed.warnings += [message] * (message not in parsed.warnings)
+
+        source = parsed.input
         return InputContext(
             str(source.format), source.name, source.context, warn, source.written_at, source.dated_once
         )
 
-    identified = identify(entries, counts, list(map(context_of, readings))).with_columns(_number_of_key())
-    identified = _without_private(identified, [not each.input.context.is_public for each in readings])
+    identified = identify(entries, counts, list(map(context_of, parsed_inputs))).with_columns(
+        _number_of_key()
+    )
+    identified = _without_private(identified, [not each.input.context.is_public for each in parsed_inputs])
     described = identified.drop("subject", "is_dated").hstack(describe(_as_runs(identified)))
     return described, identified.select(
         "key",
@@ -353,7 +360,10 @@ def _identified(
 
 
 def _without_private(identified: pl.DataFrame, are_local: list[bool]) -> pl.DataFrame:
-    """Text inside a digest could not be hidden later. The keys are hashes of the text as it was."""
+    """Hides private text in entries of local files, as it could not be hidden once it is in a digest.
+
+    Measurement keys are made before this, from the original text.
+    """
     if not any(are_local):
         return identified
     is_local, cleaned = pl.Series(are_local)[identified["input"]], []
@@ -364,7 +374,7 @@ def _without_private(identified: pl.DataFrame, are_local: list[bool]) -> pl.Data
 
 
 def _as_runs(identified: pl.DataFrame) -> pl.DataFrame:
-    """As the catalogue reads them."""
+    """The entries with the columns that the catalogue expects of a run."""
     members = pl.concat_str(members_of(pl.col("axes", "parameters")), separator=",", ignore_nulls=True)
     runs = identified.with_columns(
         parameters=("{" + members + "}").replace("{}", None), version="implementation_version"
@@ -390,7 +400,7 @@ def _as_runs(identified: pl.DataFrame) -> pl.DataFrame:
 
 
 def _number_of_key() -> pl.Expr:
-    """A key takes a third of the memory as a number. Null for a reject."""
+    """The measurement key as an integer, which takes a third of the memory. Null for a reject."""
     key = pl.when(pl.col("reject").is_null()).then("measurement_key")
     return key.str.to_integer(base=16, dtype=pl.UInt128).alias("key")
 

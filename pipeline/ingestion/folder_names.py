@@ -24,7 +24,7 @@ def short_name(folder: str) -> str:
 
 
 def name_folders(store: Store, folders: set[str], inputs: Iterable[Input | StoredInput]) -> dict[str, str]:
-    """A folder keeps the name that its `inputs` have. The others claim one."""
+    """The collection of each folder: the one that its stored `inputs` have, or else a new name."""
     if not folders:
         return {}
     names: dict[str, str] = {}
@@ -58,7 +58,7 @@ def release_names(store: Store, emptied: set[str]) -> None:
 
 
 def _candidates(folder: str) -> Iterator[str]:
-    """`level2`, `qwen-level2`, `runs-qwen-level2`, and at last the name after a hash of the path."""
+    """Names to try in turn: `level2`, `qwen-level2`, `runs-qwen-level2`, and then `<hash>-level2`."""
     parts = PurePath(to_pass_on(folder)).parts[1:]  # without the root or the home folder
     yield short_name(folder)
     longer = ("-".join(parts[-length:]) for length in range(2, len(parts) + 1))

@@ -26,7 +26,7 @@ from pipeline.store.survey import StoredInput
 
 
 class FileChange(Enum):
-    """What a file is to the newest stored version of its path."""
+    """How a file compares with the newest stored version of its path."""
 
     SAME_BYTES = auto()
     HOLDS_ALL = auto()  # every entry of that version, and perhaps more
@@ -36,7 +36,7 @@ class FileChange(Enum):
 
 @dataclass(frozen=True)
 class StoredPath:
-    """What the store holds of a path."""
+    """The stored versions of a path, and how the file that is there now compares with the newest."""
 
     versions: Sequence[StoredInput] = ()  # oldest first
     newest: Sequence[StoredInput] = ()  # the last version, which has an input for each collection and path
@@ -52,9 +52,7 @@ class StoredPath:
 class VersionEntries:
     """The entries of one version of a file."""
 
-    keys: pl.Series = field(
-        default_factory=lambda: pl.Series(dtype=pl.UInt128)
-    )  # as `Reading.keys`, each once
+    keys: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt128))  # distinct measurement keys
     repeats: Mapping[str, int] = field(default_factory=dict)
     picks: frozenset[tuple[object, ...]] = frozenset()
     are_dated: bool = False  # each states its own time
@@ -77,17 +75,17 @@ _NO_ENTRIES = VersionEntries()
 
 @dataclass
 class PathRecord:
-    """All that the store holds which bears on one path."""
+    """The stored inputs that matter when deciding about one path."""
 
     origin: str
     versions: Sequence[StoredInput]
     copies: Sequence[StoredInput]  # the inputs that were copied from it
     namesakes: Sequence[StoredInput]  # for a new path, the inputs with its file name and folder name
     refusals: Sequence[StoredInput]
-    removed: Sequence[str | None]  # digests that are not to come back unasked
+    removed: Sequence[str | None]  # digests that the user has removed, which the inbox must not take in again
 
     def versions_elsewhere(self, digest: str | None) -> list[StoredInput]:
-        """The versions of another path, up to the last one that had these bytes."""
+        """If a namesake at another path has had these bytes, that path's versions up to that one."""
         twins = [each for each in self.namesakes if each.digest == digest]
         if not twins:
             return []
@@ -96,6 +94,8 @@ class PathRecord:
 
 
 class InputHistory:
+    """The stored inputs, indexed by path."""
+
     def __init__(self, inputs: Sequence[StoredInput], removed: Mapping[str, Sequence[str | None]]) -> None:
         self._removed, self._order = removed, {each.id: place for place, each in enumerate(inputs)}
         self._by_origin: dict[str, list[StoredInput]] = defaultdict(list)
@@ -124,7 +124,7 @@ class InputHistory:
         return [stored for stored in self._by_origin[origin] if stored.error]
 
     def versions(self, origin: str) -> list[StoredInput]:
-        """Oldest first, with those of the path that the file has moved from."""
+        """A path's inputs, oldest first, including those of the paths that the file has moved from."""
         found: list[StoredInput] = []
         place: str | None = origin
         while place:
@@ -152,10 +152,13 @@ def newest_version(versions: Sequence[StoredInput]) -> list[StoredInput]:
     return list(takewhile(is_same, reversed(versions)))[::-1]
 
 
-def held_of(
+def compare_with_stored(
     store: Store, versions: Sequence[StoredInput], file: SourceFile, modified_at: datetime
 ) -> tuple[StoredPath, VersionEntries]:
-    """How the file stands to its path's newest version, and that one's entries if their bytes differ."""
+    """Compares the file with its path's newest version.
+
+    Also gives that version's entries, if bytes differ.
+    """
     if not versions:
         return StoredPath(), _NO_ENTRIES
     last, relation, entries, data = versions[-1], FileChange.OTHER, _NO_ENTRIES, file.data or b""
@@ -171,14 +174,14 @@ def held_of(
             elif data.startswith(content.data):
                 relation = FileChange.FINISHES
     rewritten = modified_at != last.modified_at
-    if last.modified_at is None:  # it is then known only as the time of a file that states none
+    if last.modified_at is None:  # an old input: its `observed_at` is the only record of that time
         redated = last.context.time_assumed and last.context.observed_at != instant(modified_at)
         rewritten = redated or modified_at > last.ingested_at
     return StoredPath(versions, newest_version(versions), relation, rewritten), entries
 
 
 def entries_of(store: Store, stored: StoredInput) -> VersionEntries | None:
-    """None if it cannot be read."""
+    """The entries of a stored input. None if its blob cannot be read."""
     try:
         return _entries(source := store.input(stored), store.blobs.content_of(source))
     except RawFileError:
@@ -188,7 +191,7 @@ def entries_of(store: Store, stored: StoredInput) -> VersionEntries | None:
 def grown_from(
     store: Store, earlier: Sequence[StoredInput], last: StoredInput, entries: VersionEntries
 ) -> list[StoredInput]:
-    """The versions just before `last` that hold nothing but some of its `entries`."""
+    """The versions just before `last` whose entries are all among its `entries`."""
 
     def is_within(stored: StoredInput, following: StoredInput) -> bool:
         with suppress(RawFileError):
@@ -204,9 +207,9 @@ def grown_from(
 
 
 def _entries(source: Input, content: Content) -> VersionEntries:
-    reading = read_one(replace(source, repeats={}), content)
-    picks = frozenset(pick[1:] for pick in reading.picks)
-    return VersionEntries(reading.keys.unique(), source.repeats or {}, picks, reading.are_dated)
+    parsed = read_one(replace(source, repeats={}), content)
+    picks = frozenset(pick[1:] for pick in parsed.picks)
+    return VersionEntries(parsed.keys.unique(), source.repeats or {}, picks, parsed.are_dated)
 
 
 def _names(origin: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Gives upstream's problem modules to results that were stored before the store had any."""
+"""Attaches KernelBench's problem modules to local results that were stored before those were fetched."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -26,8 +26,8 @@ def attach_late_modules(store: Store, folder: Path) -> list[Outcome]:
 
 
 def _changes_for(store: Store, inputs: list[StoredInput], folder: Path) -> list[Change]:
-    """For the files that came from below `folder`, whether they are still there or not."""
-    # A reader that wants modules notes which it assumed, even if it found none.
+    """Replacements for the inputs from below `folder` that lack modules. Their files need not still exist."""
+    # Every reader that uses modules sets `assumed_levels`, even if it found none.
     own = [each for each in inputs if "assumed_levels" in each.context.facts and not each.error]
     if not (own := [each for each in own if Path(each.origin).is_relative_to(folder)]):
         return []

@@ -57,7 +57,7 @@ _FileRecord = tuple[FoundFile | InMemory, PathRecord]
 
 
 def files_at(paths: Sequence[Path], store: str) -> list[FoundFile]:
-    """The files at and below `paths`, less those of the store itself if it lies among them."""
+    """The files at and below `paths`, without the store's own files."""
     return find(paths, [os.path.realpath(Path(store, part)) for part in _STORE_FOLDERS])
 
 
@@ -69,43 +69,53 @@ def processes_for(files: Sequence[FoundFile | InMemory]) -> int:
 def ingest_files(
     store: Store, files: Sequence[FoundFile | InMemory], options: Options, workers: Workers, *, bundles: bool
 ) -> Summary:
-    survey = _mended(store, files, workers)
+    survey = _recovered(store, files, workers)
     history = InputHistory(survey.inputs, {} if options.restore else survey.removed)
     records = [(file, history.of(file if isinstance(file, InMemory) else file.path)) for file in files]
     precedents = Precedents(survey.inputs, with_inherited=not options.replace)
     deciding = partial(_decide_all, store, options, Upstream.among(survey.inputs), precedents)
-    plans = _decided(deciding, records, options, workers)
-    parts = fold_parts(store, plans, survey.inputs)
-    _name_collections(store, plans, survey)
+    decisions = _decided(deciding, records, options, workers)
+    parts = fold_parts(store, decisions, survey.inputs)
+    _name_collections(store, decisions, survey)
 
-    changes = [change for plan in plans for change in plan.changes]
-    outcomes = commit(store, changes, workers, bundles=bundles) + _known_outcomes(store, plans)
+    changes = [change for decision in decisions for change in decision.changes]
+    outcomes = commit(store, changes, workers, bundles=bundles) + _known_outcomes(store, decisions)
     outcomes += _outcomes_of_parts(parts, outcomes, survey.inputs)
     # Whatever came of a file now, an earlier refusal of it is out of date.
     current = {change.input.id for change in changes}
     exhausted = {outcome.origin for outcome in outcomes if outcome.error == OUT_OF_MEMORY}
-    taken = {plan.origin for plan in plans if plan.changes or plan.known} | parts.keys()
-    read = [plan for plan in plans if plan.origin in taken and plan.origin not in exhausted]
-    outdated = [each for plan in read for each in history.refusals(plan.origin) if each.id not in current]
-    withdraw(store, [*outdated, *(each for plan in plans for each in plan.surplus)], "replace")
+    taken = {decision.origin for decision in decisions if decision.changes or decision.known} | parts.keys()
+    read = [
+        decision for decision in decisions if decision.origin in taken and decision.origin not in exhausted
+    ]
+    outdated = [
+        each for decision in read for each in history.refusals(decision.origin) if each.id not in current
+    ]
+    withdraw(store, [*outdated, *(each for decision in decisions for each in decision.surplus)], "replace")
     if bundles:
-        known = {each.collection for plan in plans for each in plan.known}
+        known = {each.collection for decision in decisions for each in decision.known}
         maintenance.write_bundles(store, convert, workers, known & survey.unbundled)
 
     same_bytes = _same_bytes_warnings(changes, survey.inputs)
-    warnings = {plan.origin: plan.warnings + same_bytes.get(plan.origin, []) for plan in plans}
+    warnings = {
+        decision.origin: decision.warnings + same_bytes.get(decision.origin, []) for decision in decisions
+    }
     for outcome in outcomes:
         outcome.warnings += warnings.pop(outcome.origin, [])
-    skipped = [plan.origin for plan in plans if plan.origin not in taken]
-    attached = {digest for plan in plans for digest in plan.attached}
-    unread = {plan.origin: plan.unread for plan in plans if plan.unread and plan.digest not in attached}
+    skipped = [decision.origin for decision in decisions if decision.origin not in taken]
+    attached = {digest for decision in decisions for digest in decision.attached}
+    unread = {
+        decision.origin: decision.unread
+        for decision in decisions
+        if decision.unread and decision.digest not in attached
+    }
     return Summary(
         store.location, sorted(outcomes, key=lambda outcome: outcome.origin), skipped, unread=unread
     )
 
 
 def known_outcomes(store: Store, inputs: Sequence[StoredInput]) -> dict[str, Outcome]:
-    """By id, for inputs that have come again."""
+    """The outcomes of stored inputs that have been ingested again, by input id."""
     rejects: dict[str, list[Reject]] = defaultdict(list)
     with suppress(StoreError):  # `verify` reports a damaged file
         rows = store.rows_of(
@@ -176,7 +186,10 @@ def _decide_all(
 
 
 def _decide(store: Store, file: LocalFile, record: PathRecord, replace: bool) -> Decision:
-    """A file in a folder that holds no results is skipped. Any other that cannot be read is refused."""
+    """Decides about one file. If it is unreadable it is refused, unless it was only found in a folder.
+
+    Such a file is skipped, except for a damaged one with a data suffix.
+    """
     skipped, source = Decision(record.origin), file.source
     if not file.named and not may_hold_results(file.path.name, file.suffix):
         return skipped
@@ -211,8 +224,8 @@ def _refused(source: SourceFile, error: InputError) -> Decision:
     return Decision(source.origin, [Change(refuse(source, error))])
 
 
-def _mended(store: Store, files: Sequence[FoundFile | InMemory], workers: Workers) -> Survey:
-    """The store, with any blob that its tables lack put back from these files."""
+def _recovered(store: Store, files: Sequence[FoundFile | InMemory], workers: Workers) -> Survey:
+    """Surveys the store, after restoring any lost blob that is among these files."""
     survey = maintenance.recover(store, convert, workers)
     if not survey.gaps:
         return survey
@@ -224,19 +237,21 @@ def _mended(store: Store, files: Sequence[FoundFile | InMemory], workers: Worker
     return maintenance.recover(store, convert, workers)
 
 
-def _name_collections(store: Store, plans: Sequence[Decision], survey: Survey) -> None:
-    """Gives the changes that still lack a collection that of their folder."""
-    inputs = [change.input for plan in plans for change in plan.changes]
+def _name_collections(store: Store, decisions: Sequence[Decision], survey: Survey) -> None:
+    """Puts each change that has no collection yet into that of its folder."""
+    inputs = [change.input for decision in decisions for change in decision.changes]
     folders = {folder_of(source.origin) for source in inputs if not source.id}
     names = name_folders(store, folders, [*survey.inputs, *(source for source in inputs if source.id)])
     told = {stored.collection for stored in survey.inputs if stored.format}
-    for plan in (plan for plan in plans if plan.changes and not plan.changes[0].input.id):
-        name, short = names[folder_of(plan.origin)], short_name(folder_of(plan.origin))
-        plan.changes = [change.in_collection(name) for change in plan.changes]
+    for decision in (
+        decision for decision in decisions if decision.changes and not decision.changes[0].input.id
+    ):
+        name, short = names[folder_of(decision.origin)], short_name(folder_of(decision.origin))
+        decision.changes = [change.in_collection(name) for change in decision.changes]
         if name != short and name not in told:
             told.add(name)
-            plan.warnings.append(
-                f"its folder's name, {short}, is not its own alone, so its collection is {name}. "
+            decision.warnings.append(
+                f"the name {short} is also in use for other files, so this folder's collection is {name}. "
                 f"To merge them on purpose, pass --set collection={short}."
             )
 
@@ -267,27 +282,27 @@ def _same_bytes_warnings(changes: Sequence[Change], inputs: Sequence[StoredInput
         if origin != source.origin:
             warnings[source.origin] = [
                 f"the same bytes are in collection {collection}, from {origin}. "
-                "If this is no other measurement, withdraw one with kledger remove."
+                "If both are one measurement, withdraw one of them with kledger remove."
             ]
     return warnings
 
 
-def _known_outcomes(store: Store, plans: Sequence[Decision]) -> list[Outcome]:
-    outcomes = known_outcomes(store, [each for plan in plans for each in plan.known])
+def _known_outcomes(store: Store, decisions: Sequence[Decision]) -> list[Outcome]:
+    outcomes = known_outcomes(store, [each for decision in decisions for each in decision.known])
     return [
         replace(
             outcomes[each.id],
-            origin=plan.origin,
+            origin=decision.origin,
             warnings=[],
-            withdrawn=withdrawals(plan.surplus if each is plan.known[0] else (), ASKED),
+            withdrawn=withdrawals(decision.surplus if each is decision.known[0] else (), ASKED),
         )
-        for plan in plans
-        for each in plan.known
+        for decision in decisions
+        for each in decision.known
     ]
 
 
 def paths_or_bytes(given: Any, options: Options) -> list[Any] | InMemory:
-    """Raises UsageError for what is neither paths nor results."""
+    """The argument of `ingest` as a list of paths, or as an in-memory file. Raises UsageError otherwise."""
     if isinstance(given, str | PathLike):
         return [given]
     if python_values.is_frame(given):
@@ -305,7 +320,7 @@ def paths_or_bytes(given: Any, options: Options) -> list[Any] | InMemory:
 
 
 def _as_file(kind: str, data: bytes, options: Options) -> InMemory:
-    """Each collection has one such file of each kind, so `remove` and `--replace` work as for a path."""
+    """The data as a file named for its collection, so that `remove` and `--replace` work as for a path."""
     name = "results.jsonl" if kind == "python" and data.startswith(b"{") else "results"
     folder = Path.cwd()
     said = options.given.get("collection") or options.settings_above(folder / name).get("collection")

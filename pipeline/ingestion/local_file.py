@@ -44,8 +44,10 @@ _KEPT_OF_A_COLLECTION = 200
 
 
 class Precedents:
+    """The mappings of each collection's earlier tables, so that a nightly job is not asked twice."""
+
     def __init__(self, inputs: Sequence[StoredInput] = (), *, with_inherited: bool = True) -> None:
-        """Mappings that are inherited from store format 2 are left out for `--replace`, which reads anew."""
+        """`with_inherited` includes the mappings that a migration from store format 2 wrote."""
         self._by_collection: dict[str, list[Precedent]] = defaultdict(list)
         self._of_folder: dict[str, str] = {}
         for each in sorted(inputs, key=lambda each: each.ingested_at):
@@ -59,7 +61,7 @@ class Precedents:
                     self._of_folder[folder_of(each.origin)] = each.collection
 
     def of(self, origin: str, collection: str | None) -> Sequence[Precedent]:
-        """For a file at `origin`, whose collection is its folder's unless a setting names one."""
+        """The precedents for a file: those of `collection`, or else of its folder's collection."""
         return self._by_collection.get(collection or self._of_folder.get(folder_of(origin), ""), ())
 
 
@@ -79,7 +81,7 @@ class Upstream(NamedTuple):
         return cls({each.digest: each for each in own}, pinned[-1] if pinned else None)
 
     def file_at(self, path: Path, digest: str | None) -> StoredInput | None:
-        """The fetched file, if this is the same one in a checkout or in a folder named for its host."""
+        """The fetched input with this digest, if `path` is in a checkout or its host's folder."""
         fetched = self.files.get(digest)
         in_place = fetched and (
             f"/{TIMING_FOLDER}/" in path.as_posix() or path.parent.name == fetched.collection
@@ -88,6 +90,8 @@ class Upstream(NamedTuple):
 
 
 class FolderSurroundings:
+    """What a reader's `gather` can see around a local file: see `Surroundings`."""
+
     def __init__(self, file: Path, store: Store, problems: str | None, upstream: Upstream) -> None:
         self._folder = file.parent
         self._store = store
@@ -129,7 +133,7 @@ class FolderSurroundings:
         return self.stored(projects[0]) if len(projects) else None
 
 
-# A store is opened once a command, so with it in the key these caches never outlast one.
+# Each command opens its own `Store`, so with that in the key, these caches last for one command.
 @lru_cache(maxsize=256)
 def _modules_in(folder: Path, store: Store) -> Mapping[str, bytes]:
     return modules_in(folder)
@@ -168,7 +172,7 @@ class LocalFile:
         self.from_toml: Mapping[str, str] = {}
 
     def load(self) -> None:
-        """Raises InputError."""
+        """Reads the file's bytes and modification time. Raises InputError."""
         if held := self._in_memory:
             if len(held.data) > MAX_FILE_BYTES:
                 raise too_large("it")
@@ -187,7 +191,7 @@ class LocalFile:
             self.from_toml = self._options.settings_above(self.path)
         except InputError:
             if not is_data:
-                self.admit({})  # raises if it is no result, and so not worth an error
+                self.admit({})  # raises first for a file that holds no results, which is then skipped
             raise
         given = self._options.for_file(self.from_toml) | self._options.mapping_for(self.path, is_data=is_data)
         given |= self._in_memory.settings if self._in_memory else {}
@@ -205,21 +209,24 @@ class LocalFile:
         around = FolderSurroundings(self.path, self._store, options.get("problems"), self._upstream)
         settings = self.settings(options)
         precedents = self._precedents.of(self.source.origin, settings.get("collection"))
-        if self._in_memory:  # it has no name to show that it is of an earlier one's problem
+        if self._in_memory:  # it has no file name to match, so any earlier mapping may apply
             precedents = [("", used) for _, used in precedents]
         return admit(
             self.source, settings, around, named=self.named, known_format=known_format, precedents=precedents
         )
 
     def fetched_twin(self) -> StoredInput | None:
-        """The input of KernelBench's that is this same file."""
+        """The input that was fetched from KernelBench and is this same file, if any."""
         return self._upstream.file_at(self.path, self.source.digest)
 
     def keep_bytes(self) -> None:
         self._store.blobs.put({str(self.source.digest): self.source.data or b""})
 
     def dated(self, source: Input, corrected: Context | None) -> Input:
-        """Without a stated time, a file is dated by when it was written. A correction keeps that date."""
+        """The input with an `observed_at`. If none is set, it is when the file was written.
+
+        `corrected` is the context of the version that it corrects, whose assumed date is kept.
+        """
         if source.context.observed_at:
             return source
         time = corrected.observed_at if corrected and corrected.time_assumed else None

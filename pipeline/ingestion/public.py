@@ -1,4 +1,4 @@
-"""Admits what other projects commit: KernelBench's timings, and the optional catalogs."""
+"""Fetches and ingests public sources: KernelBench's timings, and the optional catalogs."""
 
 import dataclasses
 from collections import defaultdict
@@ -43,7 +43,7 @@ _COUNT_EVERY_SECONDS = 4
 def fetch_kernelbench(
     store: Store, repo: str, revision: str | None, history: bool, offline: bool
 ) -> tuple[Commit, list[Input]]:
-    """The pin, and an input for each timing file, its blobs stored. Raises SourceError."""
+    """Stores the timing files as blobs. Gives the pin, and an input for each file. Raises SourceError."""
     with open_repository(repo, store, offline=offline) as repository:
         snapshot = kernelbench.fetch(repository, revision, history)
     # The pin's files go first, so that history gives the same rows with or without an earlier plain run.
@@ -71,7 +71,10 @@ def fetch_catalog(
     only: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> tuple[Commit, list[Input]]:
-    """The pin, and an input for each file and collection, its blob stored. Raises SourceError."""
+    """Stores a catalog's files as blobs. Gives the pin, and an input for each file and collection.
+
+    Raises SourceError.
+    """
     catalog = catalogs.named(name)
     with open_repository(repo or catalog.repository, store, offline=offline) as repository:
         if catalog.patterns:
@@ -81,18 +84,18 @@ def fetch_catalog(
 
 
 def listed_files(store: Store, name: str) -> list[str]:
-    """The data files that a catalog had when it was last fetched file by file, whatever the filter was."""
+    """All the data files that a catalog had at its last fetch, including those that a filter left out."""
     return RepositoryCache(store, name).load("data-files", shape=list[str]) or []
 
 
 def processes_for(inputs: Sequence[Input]) -> int:
-    """No spare worker, as each holds most of a gigabyte and seldom waits for the disk."""
+    """How many workers to use: at most one per core, as each takes almost a gigabyte."""
     shards = len({each.shard for each in inputs})
     return min(default_workers() - 1, shards) if len(inputs) >= _PARALLEL_FROM_FILES else 1
 
 
 def _followed(survey: Survey, name: str, only: Sequence[str]) -> list[StoredInput]:
-    """The stored inputs that a fetch of this catalog takes the place of."""
+    """The stored inputs that a fetch of this catalog replaces."""
     catalog = catalogs.named(name)
     paths = {each.id: path for each in survey.inputs if (path := catalog.path_in(each.origin))}
     wanted = set(pinned.matching(list(paths.values()), only) if only and catalog.patterns else paths.values())
@@ -109,9 +112,9 @@ def commit_fetched(
     catalog: str | None = None,
     only: Sequence[str] = (),
 ) -> Summary:
-    """Afterwards the store has `inputs`, as today's readers read them.
+    """Stores fetched inputs, and reads again any that an older reader had stored.
 
-    They replace what the store had of `catalog`, or of the files of it that match `only`.
+    They replace what the store had of `catalog`, or of its files that match `only`.
     """
     survey = maintenance.recover(store, convert, Workers())
     earlier = _followed(survey, catalog, only) if catalog else []
@@ -151,7 +154,7 @@ def commit_fetched(
 
 
 def _commit(store: Store, changes: Sequence[Change], workers: Workers, bundles: bool) -> list[Outcome]:
-    """One task may store millions of runs, so progress is counted in the files that the store has gained."""
+    """`commit`, with progress counted in stored files, since one task may hold millions of runs."""
     if not (progress := workers.progress) or not changes:
         return commit(store, changes, workers, bundles=bundles)
     ids, watched = {change.input.id for change in changes}, Store(store.location)
@@ -166,7 +169,7 @@ def _commit(store: Store, changes: Sequence[Change], workers: Workers, bundles: 
 
 
 def _place(source: Input | StoredInput) -> tuple[str, str]:
-    """Its collection and its path in the repository, which all versions of a file share."""
+    """The input's collection and its path in the repository, which all versions of a file share."""
     is_past = PAST_COMMIT in source.context.facts  # such a version replaces no other
     return source.collection, source.origin if is_past else source.origin.split(":", 2)[-1]
 
@@ -178,7 +181,10 @@ def _read_again(source: Input) -> Input:
 def _successor(
     store: Store, source: Input, same: StoredInput | None, leaving: Sequence[StoredInput]
 ) -> Input:
-    """It keeps the time that its earlier version's runs name, so that unchanged rows keep their digests."""
+    """The input to store in the place of `leaving`.
+
+    It keeps their date, so unchanged rows keep their digests.
+    """
     if same:
         return replace(store.input(same), id=_read_again(source).id, reader_version=source.reader_version)
     if leaving and (first := leaving[0].context.observed_at) and source.context.time_assumed:
@@ -195,7 +201,7 @@ def _fetch_file_by_file(
     only: Sequence[str],
     progress: Progress | None,
 ) -> tuple[Commit, list[Input]]:
-    """A file that is in raw/ is not fetched again, so an interrupted fetch resumes."""
+    """Fetches only the files that are not yet in raw/, so that an interrupted fetch resumes."""
     name = repository.name or catalog.repository
     pin, ids = pinned.listing(repository, name, catalog.path, revision)
     every = pinned.matching(list(ids), catalog.patterns)
@@ -245,7 +251,7 @@ def _fetch_file_by_file(
 def fetch_history(
     store: Store, name: str, repo: str | None, revision: str | None, offline: bool
 ) -> list[Input]:
-    """An input for every version of a catalog's files, to go before the pin's. Raises SourceError."""
+    """An input for every past version of a catalog's files, oldest first. Raises SourceError."""
     catalog = catalogs.named(name)
     with open_repository(repo or catalog.repository, store, offline=offline) as repository:
         versions = catalogs.fetch_versions(catalog, repository, revision)

@@ -1,5 +1,4 @@
-"""The one place that decides whether a file is known, grown, corrected or new. docs/inputs.md gives the
-rules.
+"""Decides whether a local file is known, grown, corrected or new, by the rules in docs/inputs.md.
 
 Nothing is withdrawn unless it is plainly being corrected, or the user asks.
 """
@@ -31,8 +30,8 @@ from pipeline.store.survey import StoredInput
 Settings = Mapping[str, str]
 
 ASKED = "--replace was given"
-MORE_CONTEXT = "more is now known of it"
-NEW_READER = "today's reader reads it differently"
+MORE_CONTEXT = "a config file or a module that it uses is new or has changed"
+NEW_READER = "this version of Kernel Ledger reads it differently"
 _OTHER_SETTINGS = "its settings were corrected"
 _UNFINISHED = "its last entry was unfinished"
 _MEASURED_AGAIN = (
@@ -43,14 +42,12 @@ _MEASURED_AGAIN = (
 
 @dataclass
 class Change:
-    """An input to add. If it can be read, it takes the place of `replaces`."""
+    """An input to add. If it can be read, the inputs in `replaces` are withdrawn."""
 
     input: Input
     replaces: Sequence[StoredInput] = ()
     reason: str = ""
-    previous: VersionEntries | None = (
-        None  # of its path's newest version; None if its repeats need no numbers
-    )
+    previous: VersionEntries | None = None  # of its path's newest version. None if repeats are not numbered
     older: set[str] = field(default_factory=set)  # ids of the versions before that, and of those it replaces
     grown_from: StoredInput | None = None  # that newest version, if this one holds all its entries
     is_rewritten: bool = False  # it lacks some entry of that version
@@ -60,11 +57,11 @@ class Change:
 
     @property
     def left_shards(self) -> set[str]:
-        """Not empty where its collection changes."""
+        """The other shards that lose an input to this change, because its collection changes."""
         return {earlier.shard for earlier in self.replaces} - {self.input.shard}
 
     def in_collection(self, name: str) -> "Change":
-        """Also gives the input its id, which must be new even if its path has had these bytes before."""
+        """The change in this collection, with a new id even if its path has had these bytes before."""
         source = identified(self.input, name)
         if source.id in self.older:
             source = identified(self.input, name, after="".join(sorted(self.older)))
@@ -73,10 +70,10 @@ class Change:
 
 @dataclass
 class Decision:
-    """With neither changes nor known inputs, the file is skipped."""
+    """What to do with one file. With neither changes nor known inputs, it is skipped."""
 
     origin: str
-    changes: list[Change] = field(default_factory=list)  # one with no id awaits its folder's collection
+    changes: list[Change] = field(default_factory=list)  # one has no id until its folder is named
     known: Sequence[StoredInput] = ()
     surplus: Sequence[StoredInput] = ()  # versions to withdraw although the file is known
     warnings: list[str] = field(default_factory=list)
@@ -86,13 +83,13 @@ class Decision:
 
 
 def reconcile(store: Store, file: LocalFile, record: PathRecord, *, replace: bool) -> Decision:
-    """Also stores the file's blobs, which mends any that were lost. Raises InputError."""
+    """Decides about a file, and stores its blobs, which restores any that were lost. Raises InputError."""
     versions, settings = record.versions, file.settings(file.given)
     if not versions and "collection" not in settings and (fetched := file.fetched_twin()):
         return Decision(record.origin, known=[fetched])
     if elsewhere := record.versions_elsewhere(file.source.digest):
         original, context = elsewhere[-1], None
-        with suppress(InputError):  # it may have left its neighbours behind
+        with suppress(InputError):  # its config files may not have moved with it
             context = file.admit({**original.settings, **settings}).input.context
         moved = not os.path.lexists(original.origin)
         if _is_copy(settings, context, original, moved=False):
@@ -106,7 +103,7 @@ def reconcile(store: Store, file: LocalFile, record: PathRecord, *, replace: boo
                 )
         elif moved and _is_copy(settings, context, original, moved=True):
             versions = elsewhere
-    return _beside_versions(store, file, record, versions, replace)
+    return _decide_from_versions(store, file, record, versions, replace)
 
 
 def this_machine() -> str:
@@ -114,7 +111,10 @@ def this_machine() -> str:
 
 
 def of_other_machines(store: Store, inputs: Collection[StoredInput]) -> dict[str, str]:
-    """By id, the machine of each input that another one ingested. The same path there is another file."""
+    """The inputs that another machine ingested, as machine names by input id.
+
+    The same path on another machine is another file.
+    """
     return {key: name for key, name in store.machines(inputs).items() if name != this_machine()}
 
 
@@ -123,7 +123,7 @@ def withdrawals(inputs: Iterable[StoredInput], reason: str) -> list[Withdrawal]:
 
 
 def _copy_of(store: Store, file: LocalFile, original: StoredInput, moved: bool) -> Change:
-    """An input whose entries are all known, which gives the copy's path a history."""
+    """Records a copy or a move of a stored file. It adds no runs, but gives the new path a history."""
     file.keep_bytes()
     # What a kledger.toml said at the old place stays in force.
     left_behind = {key: value for key, value in original.settings.items() if key not in file.from_toml}
@@ -142,12 +142,13 @@ def _copy_of(store: Store, file: LocalFile, original: StoredInput, moved: bool) 
     return Change(source, size=file.size).in_collection(original.collection)
 
 
-def _beside_versions(
+def _decide_from_versions(
     store: Store, file: LocalFile, record: PathRecord, versions: Sequence[StoredInput], replace: bool
 ) -> Decision:
+    """Decides about a file, given the stored `versions` of its path."""
     if len(versions) > 1 or (versions and versions[-1].digest != file.source.digest):
         _mend_earlier_versions(store, file, versions)
-    held, entries = history.held_of(store, versions, file.source, file.modified_at)
+    held, entries = history.compare_with_stored(store, versions, file.source, file.modified_at)
     unchanged, given = held.relation is FileChange.SAME_BYTES, file.given
     if held.untouched and "commit" in versions[-1].settings and not replace:
         given = file.given_without_git()  # it was measured at its own commit
@@ -170,23 +171,25 @@ def _beside_versions(
         if not as_before:
             raise
         file.keep_bytes()
-        return known  # a neighbour has gone, but the store has what it said
+        return known  # a config file has been deleted, but the store has what it said
     store.blobs.keep(source, content, versions[-1].digest if versions else None)
     known.attached = set(source.attachments.values())
-    learnt = bool(versions) and _has_learnt(source, held)
+    new_context = bool(versions) and _has_new_context(source, held)
     if (
         is_whole
-        and not learnt
-        and not _is_anew(source, held)
+        and not new_context
+        and not _is_new_measurement(source, held)
         and not (replace and _has_new_reader(source, held))
     ):
-        known.surplus = _own(store, versions[: -len(held.newest)] if replace else [], known.warnings)
+        known.surplus = _of_this_machine(
+            store, versions[: -len(held.newest)] if replace else [], known.warnings
+        )
         return known
 
     if unchanged:
         entries = history.entries_of(store, versions[-1]) or entries
-    reason = _why_replaced(source, held, learnt, replace, warnings) if versions else ""
-    if not reason and held.relation is FileChange.HOLDS_ALL and _is_anew(source, held):
+    reason = _why_replaced(source, held, new_context, replace, warnings) if versions else ""
+    if not reason and held.relation is FileChange.HOLDS_ALL and _is_new_measurement(source, held):
         warnings += [_MEASURED_AGAIN] * (not entries.are_dated)
     replaces = _withdrawn(store, record, held, entries, reason, warnings)
     source = structs.replace(
@@ -204,10 +207,10 @@ def _beside_versions(
     if earlier := [each for each in versions if each.origin != source.origin and each.id not in leaving]:
         source = structs.replace(source, copied_from=earlier[-1].origin, moved=True)
     older = {each.id for each in versions} - ({each.id for each in held.newest} - leaving)
-    # An earlier reader's refusal must not stand for what today's makes of the same bytes.
+    # A refusal by an older reader must not share its id with a new reading of the same bytes.
     older |= {each.id for each in record.refusals if each.kept_rows}
     changes, seen = [], {each.id for each in record.versions}
-    # Of a file's several collections, the first also takes the place of those that are no more.
+    # If a file has several collections, the first also replaces those that it no longer has.
     for name in spans or [collection or ""]:
         own = [each for each in replaces if each.collection == name or each.collection not in spans]
         replaces = [each for each in replaces if each.collection != name and each.collection in spans]
@@ -220,19 +223,21 @@ def _beside_versions(
     return Decision(record.origin, changes, warnings=warnings, attached=known.attached)
 
 
-def _why_replaced(source: Input, held: StoredPath, learnt: bool, replace: bool, warnings: list[str]) -> str:
-    """Why a file that is not known takes the place of its newest version. Empty if it stands beside that."""
+def _why_replaced(
+    source: Input, held: StoredPath, new_context: bool, replace: bool, warnings: list[str]
+) -> str:
+    """Why the file replaces its path's newest version. Empty if both are to be kept."""
     last, relation = held.newest[-1], held.relation
-    same_settings, anew = source.settings == last.settings, _is_anew(source, held)
+    same_settings, anew = source.settings == last.settings, _is_new_measurement(source, held)
     if replace and _has_new_reader(source, held):
         return ASKED
-    if relation is FileChange.SAME_BYTES and same_settings and not anew and not learnt:
-        return ""  # a crash came between its collections
+    if relation is FileChange.SAME_BYTES and same_settings and not anew and not new_context:
+        return ""  # a killed command stored only some of its collections
     if replace:
         return ASKED
     if anew or relation is FileChange.OTHER:
         return ""
-    if learnt:
+    if new_context:
         return MORE_CONTEXT
     if relation is FileChange.SAME_BYTES:
         return _OTHER_SETTINGS
@@ -252,7 +257,7 @@ def _withdrawn(
     reason: str,
     warnings: list[str],
 ) -> list[StoredInput]:
-    """A correction reaches the versions that the file grew from, and their copies."""
+    """What a correction withdraws: the newest version, those that it grew from, and their copies."""
     replaces = list(held.newest) if reason else []
     if reason == ASKED:
         # The versions that this file holds are its own, whichever machine ingested them.
@@ -264,7 +269,9 @@ def _withdrawn(
             else []
         )
         ids = {each.id for each in within}
-        replaces = _own(store, [each for each in held.versions if each.id not in ids], warnings) + within
+        replaces = (
+            _of_this_machine(store, [each for each in held.versions if each.id not in ids], warnings) + within
+        )
     elif reason not in ("", _UNFINISHED) and (staying := held.versions[: -len(replaces)]):
         replaces[:0] = history.grown_from(store, staying, held.newest[-1], entries)
         if sum(each.runs + each.picks for each in replaces) < entries.count:
@@ -276,17 +283,18 @@ def _withdrawn(
     return replaces + [each for each in record.copies if (each.digest, each.collection) in contents]
 
 
-def _own(store: Store, versions: Sequence[StoredInput], warnings: list[str]) -> list[StoredInput]:
+def _of_this_machine(store: Store, versions: Sequence[StoredInput], warnings: list[str]) -> list[StoredInput]:
+    """The versions that this machine ingested. Warns of the others."""
     if others := of_other_machines(store, versions):
         names = ", ".join(sorted(set(others.values())))
         warnings.append(
-            f"what {names} ingested from this path stays. kledger remove --all-machines takes it."
+            f"what {names} ingested from this path stays. To withdraw it, use kledger remove --all-machines."
         )
     return [each for each in versions if each.id not in others]
 
 
 def _mend_earlier_versions(store: Store, file: LocalFile, versions: Sequence[StoredInput]) -> None:
-    """A log starts with the bytes of the versions that it grew from, and so mends their blobs."""
+    """Restores damaged blobs of a log's earlier versions, from the start of the file."""
     blobs, data = store.blobs, file.source.data or b""
     try:
         blobs.get(str(versions[-1].digest))  # and with it every version that is stored as a gain
@@ -300,11 +308,14 @@ def _mend_earlier_versions(store: Store, file: LocalFile, versions: Sequence[Sto
 def _options_in_force(
     given: Settings, from_toml: Settings, held: StoredPath
 ) -> tuple[dict[str, str], list[str]]:
-    """The options for this file, and a warning if earlier ones lapse. An empty value takes one back."""
+    """The given options over those of the last version, and a warning if some of those no longer apply.
+
+    An empty value unsets an option.
+    """
     earlier = held.newest[-1].options if held.newest else {}
     carried = {} if held.relation is FileChange.OTHER else earlier
     if held.newest and _measured_anew({**from_toml, **carried, **given}, held):
-        carried = {key: value for key, value in carried.items() if key not in _occasion(carried)}
+        carried = {key: value for key, value in carried.items() if key not in _time_and_labels(carried)}
     options = {key: value for key, value in {**carried, **given}.items() if value}
     gone = [key for key in earlier if key not in {*carried, *given}]
     lapsed = ", ".join("its --mapping" if key == MAPPING else f"{key}={earlier[key]}" for key in gone)
@@ -314,7 +325,10 @@ def _options_in_force(
 
 
 def _continuing(source: Input, held: StoredPath) -> tuple[Input, str | None]:
-    """The input and its collection, if known. A file that holds what it held stays in its collection."""
+    """The input, and its collection if that is known.
+
+    A file that kept its entries stays in its collection.
+    """
     if held.relation is FileChange.OTHER:
         return source, source.context.collection
     last = held.newest[-1]
@@ -327,7 +341,10 @@ def _continuing(source: Input, held: StoredPath) -> tuple[Input, str | None]:
 
 
 def _is_copy(settings: Settings, context: Context | None, original: StoredInput, *, moved: bool) -> bool:
-    """Whether equal bytes at another path are that file. One that has `moved` may have more settings."""
+    """Whether a file with the bytes of `original` also has its settings.
+
+    One that has `moved` may have more.
+    """
     before = stated_context(original.context) | {"format": original.format, **original.settings}
     now = (stated_context(context) if context else {}) | dict(settings)
     unsettled = {"labels", "overruled", AWAITED}  # the first two repeat what the settings say
@@ -342,12 +359,16 @@ def _has_new_reader(source: Input, held: StoredPath) -> bool:
     )
 
 
-def _is_anew(source: Input, held: StoredPath) -> bool:
+def _is_new_measurement(source: Input, held: StoredPath) -> bool:
+    """Whether the file is a new measurement, and not a correction: see `_measured_anew`.
+
+    Another model counts too.
+    """
     models = {held.newest[-1].context.facts.get("model"), source.context.facts.get("model")} - {None}
     return _measured_anew(source.settings, held) or (held.rewritten and len(models) > 1)
 
 
-def _occasion(settings: Settings) -> dict[str, str]:
+def _time_and_labels(settings: Settings) -> dict[str, str]:
     """The settings that say when, and of what code, a measurement was taken."""
     time = {"observed_at": settings["observed_at"]} if settings.get("observed_at") else {}
     return time | Labels.from_settings({key: value for key, value in settings.items() if value}).as_settings()
@@ -358,13 +379,18 @@ def _measured_anew(settings: Settings, held: StoredPath) -> bool:
     last = held.newest[-1]
     own_collection = last.settings.get("collection", last.collection)
     other_collection = (settings.get("collection") or own_collection) != own_collection
-    return held.rewritten and (other_collection or not _occasion(settings).items() <= last.settings.items())
+    return held.rewritten and (
+        other_collection or not _time_and_labels(settings).items() <= last.settings.items()
+    )
 
 
-def _has_learnt(source: Input, held: StoredPath) -> bool:
-    """A configuration, module or manifest has arrived or changed. One that went takes nothing back."""
+def _has_new_context(source: Input, held: StoredPath) -> bool:
+    """Whether a config file, module or manifest that the file uses has appeared or changed.
+
+    Deleting one does not change runs that are already stored.
+    """
     before, now = held.newest[-1].context, source.context
-    if source.settings != held.newest[-1].settings or _is_anew(source, held):
+    if source.settings != held.newest[-1].settings or _is_new_measurement(source, held):
         return False
     old, new = ({**stated_context(context), "collection": None} for context in (before, now))
     if now.facts.get("level_sizes", {}).keys() - before.facts.get("level_sizes", {}).keys():

@@ -42,13 +42,13 @@ class Removal:
     inputs: list[StoredInput]
     runs_kept: int = 0  # of those inputs' runs, how many stay because another input holds them too
     dry_run: bool = False
-    machines: list[str] = field(default_factory=list)  # others, whose inputs of those paths stay
+    machines: list[str] = field(default_factory=list)  # other machines, whose inputs of those paths stay
     snapshots: list[str] = field(default_factory=list)  # those that still hold what was erased
     copies: list[str] = field(default_factory=list)  # origins of other inputs with the bytes of an erased one
 
 
 class _Begun(msgspec.Struct):
-    """A `--newest` that has not ended. To repeat it after a kill must not take one more version."""
+    """A `remove --newest` in progress, so that running it again after a kill removes no further version."""
 
     request: str  # a digest
     ids: set[str]
@@ -56,7 +56,7 @@ class _Begun(msgspec.Struct):
 
 
 def remove(store: Store, request: RemovalRequest, workers: Workers) -> Removal:
-    """Removes nothing unless every target and collection names some input."""
+    """Withdraws what the request names. If a target or a collection matches no input, nothing is removed."""
     interrupted = store.erasure().pending if request.erase else []
     live = {each.id: each for each in maintenance.recover(store, convert, workers).inputs}
     every = [live.get(each.id, each) for each in erasure.every_input(store)] if request.erase else []
@@ -114,7 +114,7 @@ def _chosen(store: Store, inputs: Sequence[StoredInput], request: RemovalRequest
 def _as_begun(
     store: Store, request: RemovalRequest, chosen: list[StoredInput], inputs: Sequence[StoredInput]
 ) -> list[StoredInput]:
-    """What the same command chose before it was killed, unless a new version has come since."""
+    """The inputs that the same command chose before it was killed, or else `chosen`, which it then notes."""
     name = digest_bytes(repr((request, Path.cwd())).encode())
     known = {each.digest for target in request.targets for each in _at_path(inputs, target, newest=False)}
     with suppress(msgspec.DecodeError):
@@ -128,7 +128,7 @@ def _as_begun(
 def _followers(
     store: Store, leaving: Sequence[StoredInput], inputs: Sequence[StoredInput]
 ) -> Iterator[Input]:
-    """A moved file that loses its only version at the new path stays tied to its older ones."""
+    """Inputs that link a moved file to its older versions, if it loses all those at its new path."""
     history, ids = InputHistory(inputs, {}), {each.id for each in leaving}
     for origin in {each.origin for each in leaving if each.copied_from} - {i.copied_from for i in leaving}:
         staying = [each for each in history.versions(origin) if each.id not in ids]
@@ -141,7 +141,7 @@ def _followers(
 
 
 def _at_path(inputs: Sequence[StoredInput], target: str, newest: bool) -> list[StoredInput]:
-    """A file that has moved is one file under both of its paths."""
+    """The inputs of the files at or below `target`. A file that has moved is found by both of its paths."""
     places = {
         target,
         os.path.realpath(target),

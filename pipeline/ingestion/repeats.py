@@ -1,6 +1,6 @@
-"""Tells an entry that is a stored measurement from a new one that came out the same.
+"""Tells an entry that duplicates a stored run from a new measurement that happens to be equal.
 
-Nothing is merged unless it is the same measurement.
+A new one gets a repeat number, and with it a key of its own.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -34,48 +34,50 @@ col = pl.col
 def number_repeated_measurements(
     shard: Shard, changes: Sequence[Change], converted: Sequence[Converted], leaving: Collection[str]
 ) -> list[Converted]:
-    """Gives each input the numbers of its entries that equal an earlier run, and are not that run.
+    """Sets each input's `repeats`, for its entries that equal an earlier run but are new measurements.
 
     The runs of the inputs that are `leaving` do not count.
     """
     done, left_out = list(converted), [*leaving, *(change.input.id for change in changes)]
-    readings = {index: each for index, each in enumerate(done) if isinstance(each, ParsedInput)}
-    if all(changes[index].previous is None for index in readings):
+    parsed_inputs = {index: each for index, each in enumerate(done) if isinstance(each, ParsedInput)}
+    if all(changes[index].previous is None for index in parsed_inputs):
         return done
-    stored = _stored_keys(shard, list(readings.values()), left_out)
-    own = [reading.keys.unique() for reading in readings.values()] if len(readings) > 1 else []
+    stored = _stored_keys(shard, list(parsed_inputs.values()), left_out)
+    own = [parsed.keys.unique() for parsed in parsed_inputs.values()] if len(parsed_inputs) > 1 else []
     shared = (every := pl.concat([stored[:0], *own])).filter(every.is_duplicated())
     earlier: list[ParsedInput] = []
-    for index in sorted(readings, key=lambda index: done[index].input.context.observed_at or ""):
-        reading, previous = readings[index], changes[index].previous
+    for index in sorted(parsed_inputs, key=lambda index: done[index].input.context.observed_at or ""):
+        parsed, previous = parsed_inputs[index], changes[index].previous
         is_rewritten = changes[index].is_rewritten
         if previous is not None and (
-            previous.repeats or _has_other(reading.keys, stored, previous, is_rewritten)
+            previous.repeats or _has_other(parsed.keys, stored, previous, is_rewritten)
         ):
             runs = _EarlierRuns(shard, left_out, earlier, changes[index].older)
-            done[index] = reading = runs.numbered(reading, previous, is_rewritten)
+            done[index] = parsed = runs.numbered(parsed, previous, is_rewritten)
         if len(shared):
-            stored = pl.concat([stored, reading.keys.filter(reading.keys.is_in(shared.implode()))])
-        earlier.append(reading)
+            stored = pl.concat([stored, parsed.keys.filter(parsed.keys.is_in(shared.implode()))])
+        earlier.append(parsed)
     return done
 
 
 def _has_other(keys: pl.Series, stored: pl.Series, previous: VersionEntries, is_rewritten: bool) -> bool:
-    """Whether an entry equals a stored run, and may be more than a row that the file has kept."""
+    """Whether some entry equals a stored run, other than a row kept from the file's last version."""
     equal = keys.filter(keys.is_in(stored.implode())) if len(stored) else stored
     return bool(len(equal)) and (is_rewritten or not equal.is_in(previous.keys.implode()).all())
 
 
-def _stored_keys(shard: Shard, readings: Sequence[ParsedInput], left_out: Sequence[str]) -> pl.Series:
-    """Those keys of these entries that the shard has, as numbers."""
+def _stored_keys(shard: Shard, parsed_inputs: Sequence[ParsedInput], left_out: Sequence[str]) -> pl.Series:
+    """The measurement keys of these inputs that the shard already has, as integers."""
 
     def groups() -> Iterator[pl.DataFrame]:
-        if small := [next(each.entries()) for each in readings if len(each.parts) == 1]:
+        if small := [next(each.entries()) for each in parsed_inputs if len(each.parts) == 1]:
             yield pl.concat([entries.select("external_id", "measurement_key") for entries in small])
-        yield from (entries for each in readings if len(each.parts) > 1 for entries in each.entries())
+        yield from (entries for each in parsed_inputs if len(each.parts) > 1 for entries in each.entries())
 
     found = [pl.Series(dtype=pl.UInt128)]
-    for entries in groups() if shard.may_have_runs_of({each.input.collection for each in readings}) else ():
+    for entries in (
+        groups() if shard.may_have_runs_of({each.input.collection for each in parsed_inputs}) else ()
+    ):
         runs = entries.select("external_id", "measurement_key").to_arrow(compat_level=pl.CompatLevel.oldest())
         runs = runs.cast(pa.schema(dict.fromkeys(runs.column_names, pa.string())))
         held = pl.DataFrame(shard.runs_like(runs, "measurement_key", ["measurement_key", "input_id"]))
@@ -96,16 +98,17 @@ class _EarlierRuns:
         self._shard, self._left_out, self._before = shard, left_out, before
         self._older_versions = list(older)  # ids of the inputs that this file's path had before
 
-    def numbered(self, reading: ParsedInput, previous: VersionEntries, is_rewritten: bool) -> ParsedInput:
-        """`previous` are the entries of the newest version of the file's path.
+    def numbered(self, parsed: ParsedInput, previous: VersionEntries, is_rewritten: bool) -> ParsedInput:
+        """The input with its repeat numbers, and warnings where they are in doubt.
 
-        They are known, unless the file was rewritten and they may have been measured again.
+        `previous` are the entries of its path's newest version. They are duplicates, unless the file was
+        rewritten and they may have been measured again.
         """
         found, differs = [], False
         is_kept = _as_number(col("key")).is_in(previous.keys.implode())
-        is_again = is_kept & _may_be_measured_again(reading, is_kept) if is_rewritten else pl.lit(False)
+        is_again = is_kept & _may_be_measured_again(parsed, is_kept) if is_rewritten else pl.lit(False)
         known: dict[str, int] = {}
-        for rows in reading.slices():
+        for rows in parsed.slices():
             entries, earlier = _described(rows.runs), self._like(rows.runs)
             known |= {key: previous.repeats[key] for key in entries["key"] if key in previous.repeats}
             fresh = entries.with_columns(is_again=is_again).filter(~is_kept | col("is_again"))
@@ -120,13 +123,13 @@ class _EarlierRuns:
         same = col("is_current") & (col("is_dated") | (other_file & (col("has_spread") | is_copy)))
         doubtful = len(equal.filter(col("is_current") & other_file & ~same))
         numbers = equal.select("key", col("equals") - same.cast(pl.Int64)).filter(col("equals") > 0)
-        warnings = [_IN_DOUBT.format(doubtful, reading.input.collection)] * bool(doubtful)
+        warnings = [_IN_DOUBT.format(doubtful, parsed.input.collection)] * bool(doubtful)
         if again := len(equal.filter("is_again", "passed")):
             warnings.append(_MAY_BE_EDITED.format(again))
-        return reading.having(warnings=warnings, repeats=known | dict(numbers.sort("key").iter_rows()))
+        return parsed.having(warnings=warnings, repeats=known | dict(numbers.sort("key").iter_rows()))
 
     def _like(self, runs: pa.Table) -> pl.DataFrame:
-        """Those with the external id of one of these, each with its place among its subject's by time."""
+        """The earlier runs with the external id of one of these, numbered by time in `order`."""
         stored = _described(self._shard.runs_like(runs, "external_id", _COLUMNS))
         found, ids = [stored.filter(~col("input_id").is_in(self._left_out))], pl.Series(runs["external_id"])
         if before := [rows.runs.select(_COLUMNS) for each in self._before for rows in each.slices()]:
@@ -135,10 +138,14 @@ class _EarlierRuns:
         return earlier.sort("time", maintain_order=True).with_row_index("order")
 
 
-def _may_be_measured_again(reading: ParsedInput, is_kept: pl.Expr) -> pl.Expr:
-    """A date or a deviation shows that a row was kept. So, for the failures beside it, does such a row."""
+def _may_be_measured_again(parsed: ParsedInput, is_kept: pl.Expr) -> pl.Expr:
+    """Which rows of a rewritten file may be new measurements, although they are unchanged.
+
+    An equal date or deviation proves that a row was only kept. If one row is proven so, the file's failures
+    are taken to be kept too.
+    """
     is_proven = col("is_dated") | col("has_spread")
-    keeps_rows = any(len(_described(rows.runs).filter(is_kept & is_proven)) for rows in reading.slices())
+    keeps_rows = any(len(_described(rows.runs).filter(is_kept & is_proven)) for rows in parsed.slices())
     return ~is_proven & (col("passed") | (not keeps_rows))
 
 
@@ -161,10 +168,9 @@ def _described(runs: pa.Table, among: pl.Series | None = None) -> pl.DataFrame:
 
 
 def _with_equals(fresh: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
-    """Adds how many earlier runs equal each entry, the `last_input` of those, and whether that run
-    `is_current`.
+    """Adds `equals`, the number of earlier runs that equal each entry, and describes the last of those.
 
-    It is not if its subject was measured again, with another result, up to the entry's time.
+    `last_input` is its input. It `is_current` unless the same benchmark has given another result since.
     """
     last = earlier.select(repeat="key", last_input="input_id", last_order="order", last_subject="subject")
     chains: list[pl.DataFrame] = []

@@ -1,7 +1,7 @@
-"""One KernelBench evaluation in several files: a checkpoint and the final file, or a summary and a file for
-each problem. A file is a part of another, in its folder or above, that holds every one of its results.
+"""Finds a KernelBench evaluation that is saved twice, such as a checkpoint and the final file.
 
-Only the whole is stored.
+A file is a "part" if another file, in its folder or above, holds all its results. Only that "whole" is
+stored.
 """
 
 from collections import defaultdict
@@ -31,7 +31,7 @@ _REASON = "this file holds all its results"
 class _Evaluation:
     store: Store
     source: Input | StoredInput
-    plan: Decision | None = None  # None for a stored one
+    decision: Decision | None = None  # None for a stored one
 
     @cached_property
     def folders(self) -> list[PurePath]:
@@ -55,8 +55,8 @@ class _Evaluation:
 
     @cached_property
     def rank(self) -> tuple[object, ...]:
-        """Of two files with the same results, the lower is the whole."""
-        is_new = self.plan is not None
+        """Of two files with the same results, the one with the lower rank is the whole."""
+        is_new = self.decision is not None
         return -len(self.results), self.source.origin.count("/"), not self.models, is_new, self.source.origin
 
     def holds(self, part: "_Evaluation") -> bool:
@@ -75,53 +75,61 @@ class _Evaluation:
         )
 
     def repeats(self, part: "_Evaluation") -> bool:
-        """Whether the runs of that stored part are this file's own, and will be known as such."""
+        """Whether a stored part has exactly this file's runs, which will then be found as duplicates."""
         is_alike = all(self.results[key] == each for key, each in part.results.items())
         return self.folders[0] == part.folders[0] and part.is_timed and is_alike
 
 
 def fold_parts(
-    store: Store, plans: Sequence[Decision], stored: Sequence[StoredInput]
+    store: Store, decisions: Sequence[Decision], stored: Sequence[StoredInput]
 ) -> dict[str, tuple[str, int]]:
-    """Takes the parts out of `plans`, and has a new whole replace the parts that are stored.
+    """Drops new parts from `decisions`, and makes each new whole replace its stored parts.
 
-    Gives, by each part's origin, that of its whole and the number of its results.
+    Gives, by each dropped part's origin, the origin of its whole and the number of its results.
     """
-    if not any(change.input.format == kernelbench_eval.FORMAT for plan in plans for change in plan.changes):
+    if not any(
+        change.input.format == kernelbench_eval.FORMAT
+        for decision in decisions
+        for change in decision.changes
+    ):
         return {}
-    leaving = {each.id for plan in plans for change in plan.changes for each in change.replaces}
+    leaving = {each.id for decision in decisions for change in decision.changes for each in change.replaces}
     files = [
-        *(_Evaluation(store, plan.changes[0].input, plan) for plan in plans if len(plan.changes) == 1),
+        *(
+            _Evaluation(store, decision.changes[0].input, decision)
+            for decision in decisions
+            if len(decision.changes) == 1
+        ),
         *(_Evaluation(store, each) for each in stored if each.id not in leaving and not each.error),
     ]
     folded = {}
     for part, whole in _parts(_near_a_new_one(files)):
         # A file that corrects its own earlier version must still withdraw that.
-        if part.plan and not part.plan.changes[0].replaces:
+        if part.decision and not part.decision.changes[0].replaces:
             folded[part.source.origin] = whole.source.origin, len(part.results)
-            part.plan.changes, part.plan.warnings = [], []
-        if not whole.plan:
+            part.decision.changes, part.decision.warnings = [], []
+        if not whole.decision:
             continue
-        change = whole.plan.changes[0]
+        change = whole.decision.changes[0]
         if isinstance(part.source, StoredInput) and not whole.repeats(part):
             change.replaces, change.grown_from = [*change.replaces, part.source], None
             change.reason = change.reason or _REASON
         if not whole.models and len(part.models) == 1:
             _name_model(change, min(part.models))
-    for change in (change for plan in plans for change in plan.changes):
+    for change in (change for decision in decisions for change in decision.changes):
         if change.grown_from and (model := change.grown_from.context.facts.get("model")):
             _name_model(change, model)
     return folded
 
 
 def _name_model(change: Change, model: str) -> None:
-    """Of the results that name none, unless the folder's configuration does."""
+    """Sets the model of the results that name none, unless the folder's config file names one."""
     context = change.input.context
     change.input = replace(change.input, context=replace(context, facts={"model": model, **context.facts}))
 
 
 def _near_a_new_one(files: Sequence[_Evaluation]) -> list[_Evaluation]:
-    """Only these are parsed: the evaluations with another one above, below or beside them, one being new."""
+    """The evaluations worth parsing: those with another above, below or beside them, where one is new."""
     by_folder: dict[PurePath, list[_Evaluation]] = defaultdict(list)
     for file in files:
         if file.source.format == kernelbench_eval.FORMAT and PurePath(file.source.origin).is_absolute():
@@ -129,13 +137,13 @@ def _near_a_new_one(files: Sequence[_Evaluation]) -> list[_Evaluation]:
     near: dict[_Evaluation, None] = {}
     for own in by_folder.values():
         related = [file for folder in own[0].folders for file in by_folder.get(folder, ())]
-        if any(file.plan for file in related) and len({file.source.origin for file in related}) > 1:
+        if any(file.decision for file in related) and len({file.source.origin for file in related}) > 1:
             near |= dict.fromkeys(related)
     return [file for file in near if file.results]
 
 
 def _parts(files: Sequence[_Evaluation]) -> Iterator[tuple[_Evaluation, _Evaluation]]:
-    """Each part with its whole, which is itself no part."""
+    """Pairs each part with its whole. A whole is never itself a part."""
     holders: dict[tuple[str, str], list[_Evaluation]] = defaultdict(list)
     outcomes: dict[tuple[PurePath, str], set[str]] = defaultdict(set)  # by folder and subject
     for file in files:

@@ -1,8 +1,8 @@
-"""The files to which recorders append, and how their lines get into the store exactly once.
+"""The spool files to which recorders append, and how their lines get into the store exactly once.
 
-A recorder has a folder of spools. A spool is a line of settings, and then a result a line. Any process may
-store the new lines, as a batch. It first notes the batch's range beside the spool, so that after a kill the
-same batch comes again, and is known.
+A recorder has a folder of spools. A spool has a header line, and then one result per line. Any process may
+store the new lines as a batch. It first writes the batch's byte range beside the spool, so that after a kill
+the same batch is ingested again and found to be known.
 """
 
 import os
@@ -34,14 +34,14 @@ class SpoolHeader(Struct):
 
 
 class _Range(Struct):
-    """Of a spool's last batch, in bytes. If it is stored, `start` is `end`."""
+    """The byte range of a spool's last batch. Once that is stored, `start` equals `end`."""
 
     start: int = 0
     end: int = 0
 
 
 def root_of(store: Store) -> Path:
-    """A bucket cannot be appended to, so its spools are on the machine that records."""
+    """The folder of all spools. For a store on S3, which cannot append, it is on the recording machine."""
     if store.objects.remote:
         import platformdirs
 
@@ -51,9 +51,9 @@ def root_of(store: Store) -> Path:
 
 
 def store_all(store: Store) -> None:
-    """Takes in what recorders have added. It stays for a later command if this one cannot write."""
+    """Stores what recorders have added. If this command cannot write, that is left for a later one."""
     if (folders := sorted(root_of(store).glob("*"))) and maintenance.needs_long_repair(store):
-        return  # a question must not start one
+        return  # storing would start that repair, which a question must not do
     for folder in folders:
         with suppress(LedgerError):
             SpoolFolder(folder).store_new(store)
@@ -68,7 +68,7 @@ class SpoolFolder:
         self.refused = folder.parent.parent / "refused" / folder.name
 
     def store_new(self, store: Store) -> None:
-        """Deletes the folder once its recorder has ended and all is stored. Raises StoreError."""
+        """Stores the new lines, and deletes the folder once its recorder has ended. Raises StoreError."""
         try:
             if not self._spools():
                 return
@@ -134,7 +134,7 @@ class SpoolFolder:
 
 
 def _whole_lines(lines: list[bytes]) -> bytes:
-    """Up to a line that is still being written, or that a kill cut off."""
+    """The lines, without a last one that is still being written or that a kill cut off."""
     data = b"".join(lines)
     return data[: data.rfind(b"\n") + 1]
 

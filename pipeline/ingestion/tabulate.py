@@ -1,4 +1,4 @@
-"""Has identified entries built, and lays them out as rows of the store's tables."""
+"""Builds identified entries, and lays them out as rows of the store's tables."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -81,7 +81,7 @@ def tabulate(
 def _by_input(
     rows: pa.Table, owners: NDArray[np.uint32], run_ends: NDArray[np.int64]
 ) -> Iterator[tuple[pa.Table, pa.Array]]:
-    """Each input's rows, with for each row that of its run among the input's runs."""
+    """Each input's rows, and for each row the index of its run within that input."""
     for first_run, (start, end) in zip(
         run_ends.tolist(), pairwise(owners.searchsorted(run_ends).tolist()), strict=False
     ):

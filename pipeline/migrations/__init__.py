@@ -1,8 +1,8 @@
-"""Brings a store of an earlier format to today's, once. No other code knows those formats.
+"""Brings a store of an earlier format to the current one, once. No other code knows those formats.
 
-`raw/format.json` names today's format from the start, which keeps earlier versions out, and says that the
-migration is under way until it is done. Every step can be repeated, so the next command finishes one that
-was killed.
+`raw/format.json` names the current format from the start, which keeps earlier versions out, and says that the
+migration is under way until it is done. Every step can be repeated, so the next command finishes a migration
+that was killed.
 """
 
 import logging
@@ -21,9 +21,9 @@ def is_needed(store: Store) -> bool:
 
 
 def must_stay_as_it_is(store: Store) -> bool:
-    """Whether it is of format 2 and read-only.
+    """Whether the store is of format 2 and read-only, so that questions read it without migrating it.
 
-    Questions then read it as they read a snapshot of that format.
+    It finds out by trying to mark the store as migrating.
     """
     if store.format >= FORMAT_VERSION:
         return False
@@ -57,7 +57,7 @@ def migrate(store: Store, workers: Workers) -> None:
     if kept := list(dict.fromkeys(each.origin for each in store.survey().inputs if each.kept_rows)):
         more = f" and {len(kept) - _INPUTS_NAMED:,} more" if len(kept) > _INPUTS_NAMED else ""
         _log.warning(
-            "Today's readers would read these files differently, so their runs are kept as they are: %s%s. "
+            "This version would read these files differently, so their runs are kept as they are: %s%s. "
             "They have kept_rows in the inputs table, and kledger ingest --replace reads them anew.",
             ", ".join(map(ascii, kept[:_INPUTS_NAMED])),
             more,

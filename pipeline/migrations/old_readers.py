@@ -1,4 +1,4 @@
-"""What becomes of the local inputs that an earlier reader stored, now that no such reader is kept."""
+"""Preserves the rows that an earlier version's readers stored, since those readers are not kept."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,10 +29,7 @@ _NOT_READ = ("ingested_at", "input_id", "input_digest")
 
 
 def flag_early_evaluations(store: Store, inputs: Sequence[StoredInput]) -> None:
-    """Version 1 of their reader did not flag what it assumed.
-
-    An input's settings still show what was stated.
-    """
+    """Flags the precision and the timer that version 1 of the `kernelbench-eval` reader assumed."""
     early = [each for each in inputs if (each.format, each.reader_version) == (kernelbench_eval.FORMAT, 1)]
     default_timer = pl.col("input_id").is_in([each.id for each in early if "timer" not in each.settings])
     configured = {each.id: each.context.precision for each in early if "precision" not in each.settings}
@@ -63,7 +60,10 @@ class RowKeeper:
         self._private = _with_private_text(store, inputs)
 
     def kept_if_read_differently(self, stored: StoredInput) -> Input:
-        """Raises RawFileError. A public source is left to its next run, which reads it again."""
+        """The input, with `kept_rows` if the installed reader would give other rows. Raises RawFileError.
+
+        A public source is left as it is, since its next run reads it again.
+        """
         source, reader = self._source_of(stored), readers().get(stored.format or "")
         if not reader or source.kept_rows or source.context.is_public:
             return source
@@ -86,7 +86,10 @@ class RowKeeper:
         return replace(source, kept_rows=digest_bytes(data), gain=None)
 
     def _may_be_private(self, source: Input) -> bool:
-        """Private text that was made into the name of a size or a metric shows only in the file."""
+        """Whether the file may hold private text.
+
+        Once that is part of a metric's name, the rows do not show it.
+        """
         with suppress(InputError):
             return may_be_private(
                 decompress(self._store.blobs.get(str(source.digest))).decode(errors="ignore")
@@ -98,7 +101,7 @@ class RowKeeper:
         return read_one(source, self._store.blobs.content_of(source))
 
     def _kept(self, stored: StoredInput, source: Input, own: pa.Table, today: ParsedInput) -> KeptRows:
-        """With the runs that it repeated, which it must still have if their first input is removed."""
+        """The input's rows, with the runs that it duplicated, in case their first input is removed."""
         holders, runs = [stored], own
         duplicates = stored.entries - stored.runs - stored.picks - stored.rejects
         if duplicates:
@@ -147,7 +150,7 @@ class RowKeeper:
 
 
 def _with_private_text(store: Store, inputs: Sequence[StoredInput]) -> set[str]:
-    """The ids of the inputs that may hold a run with text in its digest which is now kept out of one."""
+    """The ids of the inputs whose runs may have private text in their digests."""
 
     def are_private(manifests: pl.Series) -> pl.Series:
         return column_without_private(manifests, is_json=True) != manifests

@@ -1,7 +1,4 @@
-"""Gives the table files of earlier formats today's columns.
-
-Each keeps its `seq`, and the values that it has.
-"""
+"""Gives the table files of earlier formats the current columns. Each keeps its `seq` and its values."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -37,7 +34,7 @@ from pipeline.store.files import index_of
 from pipeline.store.parquet import Part, TableFile
 from pipeline.store.rows import Converted, size_of
 from pipeline.store.segments import Segments, Unsound, kinds_in, state_of
-from pipeline.store.shared import FIRST, by_digest, with_own_names
+from pipeline.store.shared import FIRST, by_digest, with_unique_names
 from pipeline.store.store import Store
 from pipeline.store.survey import SegmentState, ShardState
 from pipeline.workers import Workers
@@ -50,7 +47,7 @@ def is_of_format_1(inputs: TableFile) -> bool:
 
 
 def has_format_1_files(store: Store) -> bool:
-    """Format 2 migrated a store shard by shard, and may have been stopped."""
+    """Whether some shard is still of format 1, as after an interrupted migration to format 2."""
     files = store.table_files.columns(INPUTS, store.table_files.parts(INPUTS), [])
     return any(is_of_format_1(file) for file in files if file)
 
@@ -61,13 +58,10 @@ def shards_largest_first(store: Store) -> list[str]:
 
 
 def migrate_shared(store: Store, workers: Workers) -> None:
-    """In format 1, operations could share a name, and there were no flat tables.
-
-    Format 2 had no catalogue.
-    """
+    """Gives operations unique names, and remakes the flat tables with the catalogue's names."""
     file, version = store.table_files.whole(RESOURCES, FIRST)
     if file and file.seq != len(file.rows):
-        store.table_files.replace(RESOURCES, FIRST, with_own_names(file.rows), len(file.rows), version)
+        store.table_files.replace(RESOURCES, FIRST, with_unique_names(file.rows), len(file.rows), version)
     if not store.shared.unsound(check_bytes=False):  # else recovery makes them anew from raw/
         with suppress(StoreError):  # `verify` reports a damaged file
             store.shared.complete()
@@ -87,7 +81,10 @@ def migrate_format_1(
     state: ShardState,
     read: Callable[[dict[str, Any]], Converted],
 ) -> None:
-    """Its one segment gains tables, columns and a state. `read` converts the input with a row of `inputs`."""
+    """Gives a shard of format 1 the tables, columns and state that it lacks.
+
+    `read` converts an input, given its row of `inputs`.
+    """
     part, listed = Part(shard), inputs.rows.to_pylist()
     files = {table: store.table_files.whole(table, part) for table in (*SEGMENT_TABLES, INDEX)}
     tables = {table: file.rows if file else table.empty for table, (file, _) in files.items()}
@@ -135,9 +132,9 @@ def _rename_operations_in_bundles(store: Store, shard: str, state: ShardState) -
 
 
 def derive_again(store: Store, part: Part, state: SegmentState, known: dict[str, ResourceText]) -> None:
-    """Gives a segment's runs the catalogue's columns, and its state what follows from them.
+    """Gives a segment's runs the catalogue's columns, and updates its state to match.
 
-    `known` gains the resources that it used, which spares the next segments a search of the whole store.
+    `known` caches resources by digest, which spares the next segments a search of the whole store.
     """
 
     def find(digests: Collection[str]) -> dict[str, ResourceText]:

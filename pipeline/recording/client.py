@@ -49,7 +49,7 @@ def recorder(
 
 
 class Recorder:
-    """After `close`, `added` counts its runs, and `rejected` the results that gave none."""
+    """Records results one at a time. After `close`, `added` counts the runs and `rejected` the rejects."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self._session = _KeeperConnection(json_line({**arguments, "folder": Path.cwd()}))
@@ -149,7 +149,7 @@ class _KeeperConnection:
     def _ask(self, request: bytes) -> dict[str, Any]:
         assert self._keeper.stdin
         assert self._keeper.stdout
-        mark = os.urandom(4).hex().encode()  # an answer to a call that Ctrl-C interrupted has another
+        mark = os.urandom(4).hex().encode()  # tells this answer from one to a call that Ctrl-C interrupted
         with suppress(BrokenPipeError):
             self._keeper.stdin.write(mark + b" " + request)
             self._keeper.stdin.flush()
@@ -166,7 +166,7 @@ class _KeeperConnection:
 
 
 def _shape_of(fields: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The names and types of its fields. Results of one shape are read in the same way."""
+    """The names and types of a result's fields. Results of one shape are read in the same way."""
     kinds = tuple(map(type, fields.values()))
     if _SCALARS.issuperset(kinds):
         return tuple(fields), kinds

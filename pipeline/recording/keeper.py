@@ -55,7 +55,7 @@ class Keeper:
             self._try({"op": "copy", "kernel": "copy", "n": 1, "mean_ms": 1.0})
 
     def plan(self, result: dict[str, Any]) -> dict[str, Any]:
-        """The spool for results with these fields. Raises InputError if they cannot be read."""
+        """Chooses the spool and the mapping for results with these fields. Raises InputError if none fits."""
         blanks: list[str] = []
         try:
             # Later results that give no run are rejects, and do not stop a long loop.
@@ -84,7 +84,7 @@ class Keeper:
                 self.session.store_new(self._store)
 
     def close(self) -> dict[str, Any]:
-        """Raises LedgerError if some results could not be stored."""
+        """Stores the rest, and gives the totals. Raises LedgerError if some results could not be stored."""
         try:
             self.session.store_new(self._store)
         except LedgerError as error:
@@ -118,7 +118,10 @@ class Keeper:
         )
 
     def _try(self, result: Mapping[str, Any], *, must_give_a_run: bool = False) -> tuple[Input, bool]:
-        """Reads it and stores nothing. Also gives whether it has a time of its own. Raises InputError."""
+        """Reads one result without storing it.
+
+        Gives its input, and whether it is dated. Raises InputError.
+        """
         is_evaluation = is_result(result) and not self._options.mappings
         found = self._file(
             json_line(result), {"format": (kernelbench_eval if is_evaluation else table).FORMAT}
@@ -127,10 +130,10 @@ class Keeper:
         try:
             file.load()
             source, content, _ = file.admit(file.given)
-            reading = read_one(identified(source, source.collection), content)
-            if reading.error:
-                raise InputError(reading.error)
-            entries = next(reading.entries())
+            parsed = read_one(identified(source, source.collection), content)
+            if parsed.error:
+                raise InputError(parsed.error)
+            entries = next(parsed.entries())
             if must_give_a_run and not entries["reject"].has_nulls():
                 raise InputError(f"{entries['message'][0]}.")
         except InputError as error:
@@ -139,7 +142,7 @@ class Keeper:
 
 
 def _fixed_mapping(source: Input, time_field: str | None) -> str:
-    """The mapping that read the trial, so that no later batch is read otherwise, or asked about."""
+    """The mapping that read the first result, as JSON, so that every later batch is read in the same way."""
     used = source.context.facts[MAPPING]
     mappings = [each["fields"] for each in (used, *used.get("more", ()))]
     for mapping in mappings:

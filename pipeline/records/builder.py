@@ -35,12 +35,12 @@ _PYTORCH = Resource(
         "host": {"kind": "github", "id": "pytorch/pytorch"},
     },
 )
-_SEALED = (*RESOURCE, "fault")
+_RESOURCE_AND_FAULT = (*RESOURCE, "fault")
 _NAMES = ("title", "slug", "manifest_name")
 
 
 class Built(NamedTuple):
-    """`entries` are those that were given, less any that had become rejects."""
+    """The built runs, and the resources that they refer to."""
 
     # With `manifest`, `parameters`, `measurements`, `environment_metadata`, a digest for each kind of
     # manifest, and the `fault` of any that is invalid.
@@ -49,7 +49,7 @@ class Built(NamedTuple):
 
 
 class _Resources(NamedTuple):
-    """Resources of one kind, and for each run the row of its own."""
+    """Distinct resources of one kind. `places` has, for each run, the row of its resource."""
 
     rows: pl.DataFrame
     places: pl.Series
@@ -60,7 +60,7 @@ class _Resources(NamedTuple):
 
 @dataclass(frozen=True)
 class Builder:
-    # Says which of these digests of workloads are stored. Those are not built, and not among the resources.
+    # Says which of some workload digests are already stored. Those workloads are not built again.
     is_stored: Callable[[pl.Series], pl.Series] | None = None
 
     def build(self, identified: pl.DataFrame) -> Built:
@@ -93,7 +93,7 @@ class Builder:
         own = pl.when(pl.col("torch_title").is_null()).then("collection")
         parts = {
             "implementation": _Resources(
-                _sealed(revisions, "ImplementationRevision").with_columns(owner=own), places
+                _with_manifest(revisions, "ImplementationRevision").with_columns(owner=own), places
             ),
             "project": _from_objects(entries.select(owner=own), _project),
             "workload": case,
@@ -118,10 +118,11 @@ class Builder:
             *case("parameters"),
             *parts["environment"](environment_metadata="metadata"),
         )
-        runs = _sealed(manifests.runs(runs), "BenchmarkRun").rename({"digest": "run_digest"})
+        runs = _with_manifest(manifests.runs(runs), "BenchmarkRun").rename({"digest": "run_digest"})
         faults = [part("fault").to_series() for part in parts.values() if part.rows["fault"].count()]
         resources = pl.concat(
-            [part.rows.select(*_SEALED, pl.col("^owner$")) for part in parts.values()], how="diagonal"
+            [part.rows.select(*_RESOURCE_AND_FAULT, pl.col("^owner$")) for part in parts.values()],
+            how="diagonal",
         )
         return Built(
             runs.with_columns(fault=pl.coalesce("fault", *faults)),
@@ -135,7 +136,7 @@ class Builder:
         operation = _made(
             entries,
             manifests.OPERATION_COLUMNS,
-            lambda rows: _sealed(manifests.operations(rows), "OperationSpec"),
+            lambda rows: _with_manifest(manifests.operations(rows), "OperationSpec"),
         )
         rows, places = distinct(entries.with_columns(operation=operation.places), manifests.CASE_COLUMNS)
         of_operation = operation.rows.select(*_NAMES, "parameters", operation_digest="digest")
@@ -145,7 +146,7 @@ class Builder:
         is_new = (
             ~self.is_stored(cases["digest"]) if self.is_stored else pl.repeat(True, len(cases), eager=True)
         )
-        sealed = _sealed(manifests.with_case_metadata(cases.filter(is_new)), "WorkloadCase")
+        sealed = _with_manifest(manifests.with_case_metadata(cases.filter(is_new)), "WorkloadCase")
         row = pl.select(pl.when(is_new).then(is_new.cum_sum() - 1)).to_series()
         cases = cases.select("parameters", "digest").hstack(sealed.select("kind", "manifest", "fault")[row])
         return operation, _Resources(cases, places)
@@ -164,7 +165,7 @@ def _digests(frame: pl.DataFrame, kind: str) -> pl.Series:
     return "sha256:" + sha256_of(frame.select(joined(["{", *_hashed(kind)])).to_series())
 
 
-def _sealed(frame: pl.DataFrame, kind: str) -> pl.DataFrame:
+def _with_manifest(frame: pl.DataFrame, kind: str) -> pl.DataFrame:
     """Turns `metadata` and `spec` into `manifest`, with its `digest` and any `fault`."""
     manifest = frame.select(joined(['{"metadata":', pl.col("metadata"), ",", *_hashed(kind)])).to_series()
     return frame.drop("metadata", "spec").with_columns(
@@ -195,11 +196,11 @@ def _fault(text: bytes, kind: str) -> str | None:
 
 
 def _from_objects(column: pl.DataFrame, make: Callable[[Any], Resource]) -> _Resources:
-    """For the kinds of which there are few, and which are made one by one."""
+    """Builds resources one by one in Python, for the kinds of which there are few."""
     values, places = distinct(column, column.columns)
     rows = [_row(make, value) for value in values.to_series()]
     return _Resources(
-        values.hstack(from_tuples(rows, dict.fromkeys((*_SEALED, "metadata"), pl.String))), places
+        values.hstack(from_tuples(rows, dict.fromkeys((*_RESOURCE_AND_FAULT, "metadata"), pl.String))), places
     )
 
 
@@ -225,7 +226,7 @@ def _project(collection: str | None) -> Resource:
 
 
 def _imported(entries: pl.DataFrame) -> Built:
-    """Published manifests are kept as they are. Their reader has validated them."""
+    """Takes published manifests as they are. Their reader has validated them."""
     published = entries["published"].struct.unnest()
     parts = {name: published[name].struct.unnest() for name in Manifests._fields}
     sizes = [

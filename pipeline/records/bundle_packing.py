@@ -30,12 +30,12 @@ COLUMNS = _Run._fields  # those of `runs` that `pack` reads
 
 
 def with_metadata(text: bytes, metadata: bytes) -> bytes:
-    """A manifest's stored text under other metadata."""
+    """A manifest's stored text, with its metadata replaced."""
     return text[: len(b'{"metadata":')] + metadata + text[text.index(b',"apiVersion":"kernelindex.dev/') :]
 
 
 def pack(runs: pa.Table, resources: Mapping[str, ResourceText]) -> Iterator[bytes]:
-    """Bundles of these rows of `runs`, in order, so that more rows change only the last bundle."""
+    """Packs these rows of `runs` in order, so that appending rows changes only the last bundle."""
     bundle = _Bundle(resources)
     for part in runs.select(_Run._fields).to_batches(max_chunksize=8192):
         columns = [
@@ -60,7 +60,7 @@ class _Bundle:
         self._size = _FRAME
 
     def add(self, run: _Run) -> bool:
-        """False if the run does not fit, after which only `text` may be called."""
+        """Adds a run and its resources. False if they do not fit, after which only `text` may be called."""
         texts, entries = self._texts, []
         for section, digest in enumerate(run[2:5]):
             if digest not in texts:
@@ -103,10 +103,10 @@ class _Bundle:
 
 
 def bundle_name(bundle: bytes) -> str:
-    """A bundle is named by its content, so damage shows and an unchanged bundle is not written again."""
+    """A name made from the content, so that damage shows and an unchanged bundle is not written again."""
     return f"{sha256(bundle).hexdigest()[:32]}.json"
 
 
 def collection_prefix(collection: str) -> str:
-    """Names the folder of a collection's bundles, or begins their names."""
+    """The name of the folder of a collection's bundles. It also begins the names of exported ones."""
     return f"{slug(collection)[:60]}-{sha256(collection.encode()).hexdigest()[:8]}"

@@ -52,5 +52,5 @@ def digest_bytes(data: bytes) -> str:
 
 
 def digest_of(manifest: Mapping[str, Any]) -> str:
-    """A manifest's identity. Its metadata is no part of it."""
+    """A manifest's digest, which does not cover its metadata."""
     return digest_bytes(canonical({key: manifest[key] for key in ("apiVersion", "kind", "spec")}))

@@ -28,7 +28,7 @@ _PRECISIONS = {
 }
 _FLOAT_WIDTHS = ("4", "6", "8", "16", "24", "32", "64", "80", "128")
 
-# The fact that names a recorder's batch. Each of its entries is a measurement of its own, whatever it equals.
+# The fact that names a recorder's batch. Its entries are never taken for duplicates of equal runs.
 RECORDED = "recorded"
 # The fact that marks a public file as fetched with --history. It stays when upstream changes the file.
 PAST_COMMIT = "past_commit"
@@ -87,7 +87,7 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         return "repository" in self.facts
 
     def facts_as(self, shape: type[Shape]) -> Shape:
-        """The facts that `shape`, a struct, has fields for."""
+        """The facts as a struct of type `shape`. Those that it has no field for are left out."""
         return msgspec.convert(self.facts, shape)
 
     def require_unit(self, problem: str) -> Unit:
@@ -129,7 +129,7 @@ def _unit(text: str) -> str:
 
 
 def _precision(text: str) -> str:
-    """New types keep appearing, so only a width that none has is refused."""
+    """The precision's standard name. New types keep appearing, so only an impossible width is refused."""
     name = precision_name(text)
     if (width := re.fullmatch(r"(?:fp|bf|tf|f|b?float)(\d+)", name)) and width[1] not in _FLOAT_WIDTHS:
         raise ValueError(f"no floating type has {width[1]} bits; expected one such as fp32, fp16 or bf16")
@@ -170,10 +170,10 @@ def _table_numbers(text: str) -> str:
 
 
 def column_role(text: str) -> str:
-    """`ROLE`, or `ROLE:NAME`."""
+    """Checks a column's role, which is written `ROLE` or `ROLE:NAME`."""
     role, colon, name = text.partition(":")
     if role.lower() not in COLUMN_ROLES:
-        raise ValueError(f'"{role}" is no role. The roles are {", ".join(COLUMN_ROLES)}')
+        raise ValueError(f'"{role}" is not a role. The roles are {", ".join(COLUMN_ROLES)}')
     return f"{role.lower()}{colon}{name and _name(name)}"
 
 
@@ -231,7 +231,7 @@ def parse_settings(given: Mapping[str, object], *, may_be_empty: bool = False) -
 
 
 def _flattened(given: Mapping[str, object]) -> dict[str, object]:
-    """TOML reads `label.turn = 3` as a table named `label`. The table `columns` has roles."""
+    """Turns the TOML tables `label` and `columns` into the keys `label.NAME` and `column.NAME`."""
     flat = dict(given)
     if isinstance(labels := flat.get("label"), Mapping):
         del flat["label"]
@@ -248,10 +248,10 @@ def _parser_of(key: str) -> Callable[[str], str]:
     if key.startswith(COLUMN_PREFIX):
         return column_role
     if not key.startswith(LABEL_PREFIX):
-        raise UsageError(f'"{key}" is no setting. The settings are {", ".join(SETTING_KEYS)}.')
+        raise UsageError(f'"{key}" is not a setting. The settings are {", ".join(SETTING_KEYS)}.')
     name = key.removeprefix(LABEL_PREFIX)
     if name in BUILT_IN:
         raise UsageError(f"{key}: {name} is a setting of its own. Write {name}=.")
     if not _LABEL_NAME.fullmatch(name):
-        raise UsageError(f"{key}: a label's name has up to 40 small letters, digits or _, as in label.turn.")
+        raise UsageError(f"{key}: a label's name has up to 40 of a-z, 0-9 or _, as in label.turn.")
     return _name

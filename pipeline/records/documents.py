@@ -43,7 +43,7 @@ def references(manifest: dict[str, Any]) -> dict[str, str]:
 
 
 def check(document: Any, size: int) -> DocumentCheck:
-    """`size` is the length of the document's file."""
+    """Validates a parsed document, and gives its manifests' digests. `size` is its length in bytes."""
     is_object = isinstance(document, dict) and "kind" not in document
     if is_object and "run" in document:
         return _check_record(document)

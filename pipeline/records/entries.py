@@ -130,7 +130,7 @@ _SCALES = {unit: unit.scale for unit in Unit}
 
 
 def entries_of(columns: pl.DataFrame, **same_for_all: Any) -> Entries:
-    """These columns of the schema, and null or the default in the others."""
+    """`Entries` with these columns. Any other has its value in `same_for_all`, its default, or null."""
     given = {**_DEFAULTS, **same_for_all}
     return Entries(
         pl.DataFrame(
@@ -145,7 +145,7 @@ def entries_of(columns: pl.DataFrame, **same_for_all: Any) -> Entries:
 
 
 def slices_of(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """Of equal size, so that the last is not tiny."""
+    """The rows in slices of at most SLICE_ROWS. They are of equal size, so that the last is not tiny."""
     return rows.iter_slices(-(-len(rows) // -(-len(rows) // SLICE_ROWS))) if len(rows) else iter(())
 
 
@@ -155,7 +155,7 @@ def encoded(conditions: Protocol | Environment) -> str:
 
 
 def entries_from(items: Sequence[Observation | Reject]) -> Entries:
-    """An entry with a value that no manifest can hold, such as half of a surrogate pair, is a reject."""
+    """`Entries` from objects. One with a value that JSON cannot hold, such as NaN, becomes a reject."""
     try:
         return _entries_from(items)
     except _UNSTORABLE as error:
@@ -186,14 +186,14 @@ def _of_observations(runs: Sequence[Observation]) -> Entries:
     each = fields.__getitem__
 
     def shared(field: str, row: Callable[[Any], tuple[Any, ...]], schema: Mapping[str, Any]) -> pl.DataFrame:
-        """For a field whose objects many runs share."""
+        """The columns of a field whose objects many runs share. `row` is called once for each object."""
         values = each(field)
         places = {value: place for place, value in enumerate(dict.fromkeys(values))}
         rows = pl.Series(list(map(places.__getitem__, values)), dtype=pl.UInt32)
         return from_tuples(list(map(row, places)), dict(schema))[rows]
 
     def rare(field: str, column: Callable[[Any], Any]) -> list[pl.Series]:
-        """For a field that few runs have."""
+        """The column of a field that few runs have, or nothing if none has it."""
         if not any(values := each(field)):
             return []
         return [pl.Series(field, [column(value) if value else None for value in values], SCHEMA[field])]

@@ -8,7 +8,7 @@ import polars as pl
 
 
 def distinct(frame: pl.DataFrame, columns: Iterable[str]) -> tuple[pl.DataFrame, pl.Series]:
-    """The distinct rows of these columns in the order of their first use, and each row's place among them."""
+    """The distinct rows of these columns in order of first appearance, and each row's index among them."""
     frame = frame.select(columns)
     if len(frame) < 2:
         return frame, pl.zeros(len(frame), pl.UInt32, eager=True)
@@ -34,10 +34,7 @@ def by_value(column: pl.Series, function: Callable[[Any], Any], dtype: Any = pl.
 
 
 def by_row(frame: pl.DataFrame, function: Callable[..., tuple[Any, ...]], **schema: Any) -> pl.DataFrame:
-    """`function` of each row's values, called once for each distinct row.
-
-    It gives a value for each column.
-    """
+    """`function` of each row, called once for each distinct one. It returns a tuple that fits `schema`."""
     rows, places = distinct(frame, frame.columns)
     results = list(map(function, *(column.to_list() for column in rows)))
     return from_tuples(results, schema)[places]

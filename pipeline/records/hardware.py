@@ -69,7 +69,7 @@ def driver_name(product: str, form_factor: str | None) -> str | None:
 
 
 def _with_mig_share(gpu: Hardware, card_key: str, slices: int, gb: int) -> Hardware:
-    """Adds figures only: the other fields are hashed into environments."""
+    """The GPU with a MIG slice's share of its card's figures. The fields that digests cover do not change."""
     mig = _mig_layouts().get(card_key)
     if mig is None or slices > mig["slices"]:
         return gpu

@@ -1,6 +1,6 @@
-"""Fills what entries leave out from their inputs' contexts, and gives each measurement its key.
+"""Fills in what entries leave out from their inputs' contexts, and gives each measurement its key.
 
-Stores hold these keys, so no byte of their making may change.
+Stores hold these keys, so the text that is hashed into them must never change.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,16 +40,16 @@ class InputContext(NamedTuple):
     format: str
     name: str
     context: Context
-    warn: Callable[[str], None]  # is told of a setting that an entry overrules
+    warn: Callable[[str], None]  # is called when an entry overrides a setting
     written_at: str | None = None
     dated_once: bool = False  # see `Input`
 
 
 def identify(entries: Entries, counts: Sequence[int], inputs: Sequence[InputContext]) -> pl.DataFrame:
-    """The entries with times in nanoseconds, defaults filled, and `external_id`, `subject`,
-    `is_dated` and `measurement_key`.
+    """Converts times to nanoseconds, fills in defaults, and adds `external_id` and `measurement_key`.
 
-    The first `counts[0]` entries are of `inputs[0]`, and so on. What an entry states of itself wins.
+    It also adds `subject`, a hash of what was measured, and `is_dated`. The first `counts[0]` entries are of
+    `inputs[0]`, and so on. What an entry states wins over its input's context.
     """
     owners = pl.int_range(len(inputs), dtype=pl.UInt32, eager=True).repeat_by(
         pl.Series(counts, dtype=pl.UInt32)
@@ -95,10 +95,7 @@ def identify(entries: Entries, counts: Sequence[int], inputs: Sequence[InputCont
 
 
 def repeat_keys(keys: pl.Series, numbers: pl.Series, *, within_file: bool = False) -> pl.Series:
-    """The keys of later measurements that came out the same as those of `keys`.
-
-    Number 0 is that one itself.
-    """
+    """The key of the nth repeat of each measurement, where n is in `numbers`. For 0 it is the key itself."""
     if not len(rows := (numbers > 0).arg_true()):
         return keys
     texts = keys.gather(rows) + "\0" + numbers.gather(rows).cast(pl.String) + f"\0{within_file}"
@@ -106,7 +103,7 @@ def repeat_keys(keys: pl.Series, numbers: pl.Series, *, within_file: bool = Fals
 
 
 def with_repeats(identified: pl.DataFrame, numbers: pl.Series, *, within_file: bool = False) -> pl.DataFrame:
-    """A repeat has a key of its own, which also goes into its manifest to give it its own digest."""
+    """Gives each repeat its own key, which also goes into its manifest so that its digest differs."""
     keys = repeat_keys(identified["measurement_key"], numbers, within_file=within_file)
     return identified.with_columns(
         measurement_key=keys, repeat=pl.when(numbers > 0).then(keys).otherwise("repeat")

@@ -35,7 +35,7 @@ def joined(template: Template) -> pl.Expr:
 
 
 def joined_unless_null(template: Template) -> pl.Expr:
-    """Null where any piece is."""
+    """As `joined`, but null in the rows where any piece is null."""
     return pl.concat_str(_as_expressions(template))
 
 
@@ -48,7 +48,7 @@ def _as_expressions(template: Template) -> list[pl.Expr]:
 
 
 def json_object(members: Mapping[str, Any], optional: Collection[str] = (), *, sort: bool = True) -> Template:
-    """Each value is JSON: text, an expression or a template.
+    """The template of a JSON object. Each member's value is JSON, as text, an expression or a template.
 
     An `optional` member is left out of the rows where its value is null.
     """
@@ -72,12 +72,12 @@ def json_object(members: Mapping[str, Any], optional: Collection[str] = (), *, s
 
 
 def members_of(json: pl.Expr) -> pl.Expr:
-    """What stands between an object's braces, or a list's brackets."""
+    """The text between an object's braces, or a list's brackets."""
     return json.str.slice(1).str.head(-1)
 
 
 def with_canonical_numbers(json: pl.Series) -> pl.Series:
-    """Respells the numbers that Polars or orjson wrote in JSON that holds no other text than tokens."""
+    """Respells numbers as RFC 8785 does. The JSON's strings must be identifiers, which hold no numbers."""
     respelled = (
         json.str.replace_all(r"(\d)\.0([,}\]])", "${1}${2}")
         .str.replace_all(r":-0([,}])", ":0${1}")

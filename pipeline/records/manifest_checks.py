@@ -1,4 +1,4 @@
-"""What must hold of stored manifests, before they are published and ever after."""
+"""Checks stored manifests against their schemas and digests, and collects what they refer to."""
 
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -14,7 +14,7 @@ from pipeline.records.observation import Manifests
 
 @dataclass
 class ManifestCheck:
-    """What is found in rows of `runs` or `resources`, whose first column is the digest."""
+    """The faults found in rows of `runs` or `resources`. The rows' first column must be the digest."""
 
     invalid: list[str] = field(default_factory=list)
     misnamed: list[str] = field(default_factory=list)

@@ -60,12 +60,12 @@ OPERATION_COLUMNS = (
 
 
 def axis_names(axes: pl.Expr) -> pl.Expr:
-    """`"m","n"`, which is all that an operation says of its axes."""
+    """The names in a JSON object of axes, as `"m","n"`."""
     return members_of(axes).str.replace_all(r":-?\d+", "")
 
 
 def operations(frame: pl.DataFrame) -> pl.DataFrame:
-    """Also gives `title`, `slug` and `manifest_name`."""
+    """The OperationSpec of each row, with `title`, `slug` and `manifest_name`."""
     problem, level = col("problem").replace("", None), col("level")
     number = col("problem_id").cast(pl.String).fill_null("None")
     stem = problem.fill_null("problem " + number).str.strip_suffix(".py")
@@ -90,7 +90,7 @@ def operations(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _expression(name: pl.Expr) -> pl.Expr:
-    """What tells an operation from any other, unless its module and tensors already do."""
+    """`semantics.expression`: the name and parameters. Null if the module and tensors already identify it."""
     precision = col("workload_precision")
     typed = col("inputs").str.contains('"dtype":"' + escaped(precision) + '"', literal=True).fill_null(False)
     # Of two members with one name the later counts, so this precision overrides a parameter.
@@ -150,7 +150,7 @@ CASE_COLUMNS = ("operation", "axes", "tensors", "scalars")
 
 
 def cases(frame: pl.DataFrame) -> pl.DataFrame:
-    """Gives `spec`, and the `parameters` of `runs`. Only a case that is new needs `with_case_metadata`."""
+    """The `spec` of each WorkloadCase, and the `parameters` of `runs`. See also `with_case_metadata`."""
     frame = frame.with_columns(sorted_axes=members_of(col("axes")).str.split(",").list.sort().list.join(","))
     merged = pl.concat_str("sorted_axes", members_of(col("parameters")), separator=",", ignore_nulls=True)
     if frame["parameters"].count():
@@ -207,7 +207,7 @@ def _code_texts() -> dict[str, pl.Expr]:
 
 
 def revisions(frame: pl.DataFrame) -> pl.DataFrame:
-    """Of `codes`, each beside an operation."""
+    """The ImplementationRevision of each row, which has the columns of `codes` and of an operation."""
     own = _own_revision_texts()
     if not frame["torch_title"].count():
         return frame.with_columns(**own)
@@ -266,7 +266,7 @@ def _torch_revision_texts() -> dict[str, pl.Expr]:
 
 
 def runs(frame: pl.DataFrame) -> pl.DataFrame:
-    """Needs the digests of the resources, and the `slug`, `code_slug` and `collection_slug` of each run."""
+    """The BenchmarkRun of each row. Rows need their resources' digests, and the three `*slug` columns."""
     shared, places = distinct(
         frame,
         [
@@ -288,7 +288,7 @@ def runs(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _marked_benchmark(frame: pl.DataFrame) -> pl.Series:
-    """A spec has no field for labels or repeats. A hash of them here gives such a run its own digest."""
+    """`benchmark`, with a hash of any labels and repeat appended, so that those change the digest."""
     settings = {key: joined_unless_null([f'"{key}":', *quoted(col(key))]) for key in BUILT_IN}
     settings["label."] = members_of(col("labels"))
     members = pl.concat_str([settings[key] for key in sorted(settings)], separator=",", ignore_nulls=True)

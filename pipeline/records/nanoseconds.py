@@ -45,7 +45,7 @@ def with_nanoseconds(entries: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ns(time: pl.Expr) -> pl.Expr:
-    """Halves go up."""
+    """A time in whole nanoseconds. Halves are rounded up."""
     return (time * _scale + 0.5).cast(pl.Int64, strict=False)
 
 
@@ -55,7 +55,7 @@ def _statistic() -> pl.Expr:
 
 
 def _interval() -> Iterator[pl.Expr]:
-    """A mean's is clamped below at the minimum. A published run has only the one that it states."""
+    """The 95% interval of a mean, clamped below at the minimum. A published run keeps the one it states."""
     mean, half = pl.col("mean"), pl.col("half_interval")
     low = pl.max_horizontal(mean - half, pl.min_horizontal(_minimum.fill_null(0), mean))
     has_one = (pl.col("statistic") == "mean") & half.is_not_null() & (_samples > 1)

@@ -74,7 +74,7 @@ def _parse_duration(text: str) -> int:
 
 @dataclass(frozen=True)
 class _RepeatedKey:
-    """Stands in for an object while parsing, as the parser's hook does not know where it is."""
+    """Stands in for an object that repeats a key, so that `json_faults` can later say where it is."""
 
     key: str
 
@@ -104,7 +104,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _RepeatedKey:
 
 
 def _integer(digits: str) -> int | float:
-    """One too long for a double is infinite there, and Python refuses to convert the longest at all."""
+    """Parses an integer. One too long for a double becomes infinity, which is then refused."""
     return int(digits) if len(digits) < 309 else float(digits)
 
 

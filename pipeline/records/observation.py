@@ -19,12 +19,12 @@ BUILT_IN = ("commit", "branch", "model")
 ERROR_LENGTH = 1000
 # The timer of every profiler. It sees one kernel on the device, and none of what a harness times around it.
 PROFILER_TIMER = "profiler"
-# The reason for a reject that is no fault: its source keeps other things than timings in the same tables.
+# The reason for a reject that is not an error: its source keeps other things than timings in the same table.
 NOT_A_TIMING = "not_a_timing"
 
 
 class Tensor(NamedTuple):
-    """An input. Each dimension is the name of an axis, or a size."""
+    """An input tensor. Each dimension is the name of an axis, or a size."""
 
     name: str
     dims: tuple[str | int, ...]
@@ -72,7 +72,7 @@ class Workload:
 
 @dataclass(frozen=True, eq=False)
 class Implementation:
-    """Code of the user's own, which belongs to its collection. One object can serve many workloads."""
+    """The code that was timed, which belongs to its collection. One object can serve many workloads."""
 
     name: str  # the `implementation` column
     role: str = "candidate"  # or "baseline"
@@ -97,7 +97,7 @@ def torch_baseline(backend: str | None = None, mode: str | None = None) -> Imple
 
 @dataclass(frozen=True, eq=False)
 class Protocol:
-    """What is known of a harness. `timer`, `statistic` and `family` are tokens."""
+    """How a run was timed. `timer`, `statistic` and `family` are tokens (see `resource.token`)."""
 
     harness: str
     timer: str | None = None  # cuda_events, host_clock, ...
@@ -156,7 +156,7 @@ class Environment:
 
 
 class Labels(NamedTuple):
-    """They are part of a measurement's identity."""
+    """The code's commit and branch, the model, and the user's own labels. All are in the measurement key."""
 
     commit: str | None = None
     branch: str | None = None

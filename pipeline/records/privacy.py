@@ -82,11 +82,15 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def _own_home() -> str:
-    """It may lie where no pattern finds it. Stored text must not depend on it, or `rebuild` would differ."""
+    """This user's home folder, which may be where no pattern looks.
+
+    It is hidden only in what is passed on. If stored text depended on it, `rebuild` would differ by user.
+    """
     return os.environ.get("HOME", "").rstrip("/")
 
 
 def to_pass_on(text: str) -> str:
+    """The text with credentials and home folders hidden, including this user's own."""
     return without_private(text, _own_home())
 
 
@@ -96,7 +100,7 @@ def without_private(text: str, home: str = "") -> str:
 
 
 def json_without_private(text: str, home: str = "") -> str:
-    """Changes only what is inside the JSON's strings, so that canonical text stays canonical."""
+    """Hides private text inside the JSON's strings only, so that canonical text stays canonical."""
 
     def cleaned(literal: str, name: str = "") -> str:
         value = orjson.loads(literal)
@@ -110,19 +114,22 @@ def json_without_private(text: str, home: str = "") -> str:
 
 
 def without_quoted_secret(position: str, message: str) -> str:
-    """A reject's message quotes what stood in the entry, which may be under the name of a secret."""
+    """A reject's message, with the value that it quotes hidden if a field near it is named like a secret."""
     is_near_one = any(map(marks_secret, re.findall(r"\w+_\w+|password", f"{position} {message}")))
     return re.sub(r"(?<=found )'.*?'(?=\W|$)", HIDDEN, message) if is_near_one else message
 
 
 def may_be_private(text: str) -> bool:
-    """Quicker than the rule itself."""
+    """A quick test that is true of all text that `without_private` would change."""
     return bool(re.search(_CLUES, text))
 
 
 @lru_cache(maxsize=4096)
 def name_without_private(name: str) -> str:
-    """For a name that is about to lose its punctuation, after which the rule could find nothing in it."""
+    """Hides private text in a name.
+
+    Call it before the name loses its punctuation, which the patterns need.
+    """
     return without_private(name) if may_be_private(name) else name
 
 
@@ -131,7 +138,7 @@ def value_to_pass_on(name: str, value: str) -> str:
 
 
 def column_without_private(column: "pl.Series", home: str = "", *, is_json: bool = False) -> "pl.Series":
-    """Gives the same object if nothing in it is private, as do the next two."""
+    """Hides private text in a column. Like the next two, it returns the same object if there is none."""
     return _cleaned(column, home, json_without_private if is_json else without_private)
 
 
@@ -140,7 +147,10 @@ def column_to_pass_on(column: "pl.Series", *, is_json: bool = False) -> "pl.Seri
 
 
 def manifests_to_pass_on(manifests: "pl.Series") -> "pl.Series":
-    """One that was imported, or stored by an earlier release, may hold private text, in its name too."""
+    """Hides private text in imported or old manifests.
+
+    One that changes is renamed, as its name may hold it.
+    """
     from pipeline.records.resource import renamed  # which imports this module
 
     def clean(manifest: str, home: str) -> str:

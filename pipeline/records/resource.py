@@ -31,7 +31,7 @@ class ResourceText(NamedTuple):
 
 
 class Resource:
-    """One manifest that is not made by the builder. `metadata` must have `name` as its first key."""
+    """A manifest that is made from Python values. `metadata` must have `name` as its first key."""
 
     __slots__ = ("digest", "kind", "manifest", "text")
 
@@ -95,7 +95,7 @@ def cut(text: str, length: int) -> str:
 
 
 def storable(text: str, length: int = 1000) -> str:
-    """Text that Parquet and JSON can hold: bounded, and with no half of a surrogate pair."""
+    """The text, cut to `length`, with any lone surrogate escaped so that Parquet and JSON can hold it."""
     return text[:length].encode("utf-8", "backslashreplace").decode()
 
 
@@ -109,8 +109,11 @@ def present(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def with_own_name(digest: str, text: bytes) -> bytes:
-    """The stored text of an OperationSpec, with the end of its digest in its name."""
+def with_unique_name(digest: str, text: bytes) -> bytes:
+    """An OperationSpec's stored text, with the end of its digest appended to its name.
+
+    KernelIndex refuses an operation whose name another digest already has.
+    """
     name = name_in(text)
     if _BUILT_HERE not in text or digest[7:23] in _in_kernelindex() or name.endswith(digest[-12:].encode()):
         return text
@@ -119,5 +122,5 @@ def with_own_name(digest: str, text: bytes) -> bytes:
 
 @cache
 def _in_kernelindex() -> frozenset[str]:
-    """The start of the digest of each KernelBench problem at 423217d9. KernelIndex has their plain names."""
+    """The digest prefixes of KernelBench's problems at 423217d9, which KernelIndex has under plain names."""
     return frozenset(files("pipeline.records").joinpath("kernelindex_operations.txt").read_text().split())

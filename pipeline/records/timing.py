@@ -1,4 +1,4 @@
-"""Units of time, and a run's timing as its source states it. `nanoseconds.py` checks and converts that."""
+"""A run's timing as its source states it. `nanoseconds.py` checks and converts it."""
 
 from collections.abc import Sequence
 from math import fsum, inf, isnan, sqrt
@@ -50,9 +50,9 @@ def summarised(
     samples: Any = None,
     statistic: str | None = None,
 ) -> Timing:
-    """A timing from a source's own summary. Raises BadEntry for what is no number.
+    """A timing from a source's own summary. Raises BadEntry for a value that is not a number.
 
-    The builder rejects impossible numbers, and gives a mean with a deviation and a count its interval.
+    The builder rejects impossible numbers, and works out the interval of a mean with a deviation and a count.
     """
     if samples is not None and type(samples) not in (int, float):
         raise BadEntry(f"the number of samples is {samples!r:.40}", "impossible_value")

@@ -22,7 +22,7 @@ class Unit(StrEnum):
         return _SCALES[self]
 
     def to_ns(self, value: float) -> int:
-        """Halves go up, unlike Python's `round`."""
+        """The value in whole nanoseconds. Halves are rounded up, unlike in Python's `round`."""
         return floor(value * _SCALES[self] + 0.5)
 
 
@@ -51,7 +51,7 @@ class Rate(StrEnum):
 
     @classmethod
     def parse(cls, text: str) -> "Rate | None":
-        """`TFLOPS`, `TFLOP/s`, `GB/s`, `gb_s` and `GBps` are all understood."""
+        """The rate that `text` spells, such as `TFLOPS`, `TFLOP/s`, `GB/s`, `gb_s` or `GBps`."""
         stem = re.fullmatch(r"([gt]flop|top|gi?b|tb)(s|ps|s?(?:/|_per_|_)s(?:ec)?)", text.strip().lower())
         if stem is None:
             return None

@@ -44,9 +44,9 @@ def schema_documents() -> dict[str, Any]:
 
 @cache
 def checker(kind: str) -> Callable[[Any], bool]:
-    """The fast test of a manifest of this kind, or of a "Bundle".
+    """A fast validity test for a manifest of this kind, or for a "Bundle".
 
-    It may raise ValueError for what no JSON holds, such as bytes or half a surrogate pair. `errors` does not.
+    It may raise ValueError for a value that JSON cannot hold, such as bytes. `errors` does not.
     """
     validator = jsonschema_rs.Draft202012Validator(
         {"$ref": FILES[kind]}, registry=_fast_registry(), pattern_options=jsonschema_rs.RegexOptions()
@@ -56,7 +56,7 @@ def checker(kind: str) -> Callable[[Any], bool]:
 
 @cache
 def text_checker(kind: str) -> Callable[[bytes], bool]:
-    """As `checker`, for a manifest's JSON text. It raises ValueError for text that is no JSON."""
+    """As `checker`, for a manifest's JSON text. It raises ValueError for text that is not JSON."""
     validator = jsonschema_rs.JsonTextValidator(
         {"$ref": FILES[kind]}, registry=_fast_registry(), pattern_options=jsonschema_rs.RegexOptions()
     )
@@ -108,7 +108,7 @@ def bundle_errors(bundle: Any) -> list[str]:
 
 
 def _without_lookahead(node: Any) -> Any:
-    """Rust's `$` never matches before a newline, so its quickest engine can do without the guard."""
+    """The schema without its guards against a final newline, which Rust's regex engine does not need."""
     if isinstance(node, dict):
         return {key: _without_lookahead(value) for key, value in node.items()}
     if isinstance(node, list):
@@ -126,7 +126,7 @@ def _faults(kind: str, document: Any) -> list[str]:
 
 
 def _messages(error: "ValidationError") -> Iterator[str]:
-    """jsonschema's own messages print whole objects and patterns, so these say it in the schema's words."""
+    """Short messages for one error. jsonschema's own would print whole objects and patterns."""
     rule: Any = error.schema
     value: Any = error.instance
     path = list(error.absolute_path)

@@ -58,7 +58,7 @@ def _files(archive: tarfile.TarFile, sha: str, paths: Sequence[str]) -> dict[str
 
 
 class _Unpacking(gzip.GzipFile):
-    """Holds the limits for what is not a file too: tarfile reads a header whole, whatever size it claims."""
+    """A gzip stream that enforces the size limits on headers too, which tarfile reads whole at any size."""
 
     def __init__(self, packed: bytes, sha: str) -> None:
         super().__init__(fileobj=io.BytesIO(packed))

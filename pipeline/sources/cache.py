@@ -1,4 +1,4 @@
-"""Self-checking cache entries, and the results that answer an offline fetch."""
+"""A checksummed cache of what was fetched from a repository, which also serves `--offline`."""
 
 import hashlib
 import json
@@ -52,7 +52,7 @@ class RepositoryCache:
 
 
 class OfflineResults:
-    """What fetches of one path gave, by pin, and the pin that each revision last led to."""
+    """The results of fetching one path, by pin, and the pin that each revision last resolved to."""
 
     def __init__(self, cache: Cache, name: str, path: str) -> None:
         self._entries = RepositoryCache(cache, name)

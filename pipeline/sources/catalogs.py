@@ -1,4 +1,4 @@
-"""Optional upstream sources: results that other projects commit, each taken as it stands at a pin."""
+"""The optional public sources: results that other projects commit, each taken as it stands at a pin."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -55,7 +55,7 @@ def _benchmark_tables(found: Pinned, folder: str) -> list[str]:
 
 
 def _newest_export(found: Pinned, folder: str) -> list[str]:
-    """The export that `latest.json` names. Older ones beside it hold nothing that still stands."""
+    """The export that `latest.json` names. It supersedes the older ones beside it."""
     with suppress(KeyError, TypeError, ValueError):
         latest = orjson.loads(found.files[f"{folder}/latest.json"])
         path = f"{folder}/{latest['file']}"
@@ -63,7 +63,7 @@ def _newest_export(found: Pinned, folder: str) -> list[str]:
             return [path]
     raise SourceError(
         f"{found.repository} at commit {found.pin.sha[:12]} has no {folder}/latest.json that names an export "
-        "and its checksum rightly. Choose another --revision."
+        "with a matching checksum. Choose another --revision."
     )
 
 
@@ -123,14 +123,17 @@ CATALOGS: Mapping[str, Catalog] = MappingProxyType(
 
 def named(name: str) -> Catalog:
     if name not in CATALOGS:
-        raise UsageError(f'"{name}" is no catalog. The catalogs are {", ".join(CATALOGS)}.')
+        raise UsageError(f'"{name}" is not a catalog. The catalogs are {", ".join(CATALOGS)}.')
     return CATALOGS[name]
 
 
 def fetch_whole(
     catalog: Catalog, repository: Repository, revision: str | None
 ) -> tuple[Commit, list[tuple[SourceFile, Oversized | None]]]:
-    """The pin and the catalog's files. An oversized one has no bytes. Raises SourceError."""
+    """Fetches a catalog's folder. Gives the pin and its files, an oversized one without bytes.
+
+    Raises SourceError.
+    """
     found = pinned.fetch(repository, catalog.path, revision, upstream=catalog.repository)
     files, oversized = [], {file.path: file for file in found.oversized}
     for path in catalog.choose(found, catalog.path) if catalog.choose else ():
@@ -169,7 +172,7 @@ def _source_file(catalog: Catalog, found: Pinned, path: str) -> SourceFile:
 
 
 def credited(facts: Mapping[str, Any], collection: str) -> dict[str, Any]:
-    """A catalog's facts with the terms of a collection's own source, where the file states them."""
+    """A catalog's facts, with the collection's own licence and credit if the file states them."""
     own = dict(facts)
     terms = own.pop("terms", {}).get(collection, {})
     own["licence"] = terms.get("licence", own["licence"])

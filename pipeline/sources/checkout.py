@@ -15,7 +15,10 @@ _USUAL_MAINS = ("main", "master", "trunk")
 
 
 def checkout_settings(folder: str, commit: str | None = None) -> dict[str, str]:
-    """Of `commit`, else of HEAD. The branch is left out where the commit is not on it."""
+    """The settings `commit`, `observed_at` and `branch`, for `commit` or else HEAD.
+
+    The branch is left out if the commit is not on it.
+    """
     described = _git(
         folder,
         "log",
@@ -39,7 +42,7 @@ def checkout_settings(folder: str, commit: str | None = None) -> dict[str, str]:
 
 
 def _git(folder: str, *arguments: str) -> str:
-    """Empty if git fails."""
+    """The output of a git command. Empty if it fails."""
     try:
         done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, timeout=60, check=False)
     except (OSError, subprocess.SubprocessError) as error:
@@ -59,7 +62,10 @@ class CheckoutState(NamedTuple):
 
 
 def checkout_state(folder: str, main: str | None, base: str | None, results: Sequence[str]) -> CheckoutState:
-    """`main` names the main branch, and `base` overrules the base. A change below `results` is none."""
+    """Describes the checkout. `main` names the main branch, and `base` overrides the base commit.
+
+    Changes to the paths in `results` do not count as uncommitted changes.
+    """
     commit = checkout_settings(folder)["commit"]
     # A shallow clone hides a commit's parents from `log`, but the commit itself names them.
     parents = re.findall(
@@ -88,7 +94,7 @@ def checkout_state(folder: str, main: str | None, base: str | None, results: Seq
 
 
 def _main_branch(folder: str, given: str | None, is_shallow: bool) -> tuple[str, list[str]]:
-    """Its name, and its references here and on remotes."""
+    """The main branch's name, and its local and remote refs."""
     references = _git(folder, "for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes").split()
     names = {
         each: re.sub(r"^refs/(heads|remotes/[^/]+)/", "", each)
@@ -109,7 +115,7 @@ def _main_branch(folder: str, given: str | None, is_shallow: bool) -> tuple[str,
 
 
 def _uncommitted(folder: str, results: Sequence[str]) -> str | None:
-    """A file that git does not track changes no code until one that it does track uses it."""
+    """A digest of the uncommitted changes to tracked files, or None if there are none."""
     top = Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
     inside = (
         path.relative_to(top)

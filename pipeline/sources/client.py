@@ -36,13 +36,13 @@ _HEADERS = {
     "User-Agent": "kernel-ledger",
     "X-GitHub-Api-Version": "2022-11-28",
 }
-WAYS_ROUND = "read a local clone with --repo PATH, or use what the store has with --offline"
+WORKAROUNDS = "read a local clone with --repo PATH, or use what the store has with --offline"
 
 T = TypeVar("T")
 
 
 class RefusedError(SourceError):
-    """An answer that asking again will not change."""
+    """An HTTP error that a retry will not fix."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -93,7 +93,7 @@ class Client:
             self._http.close()
 
     def get(self, url: str, read: Callable[[bytes], T]) -> Response[T]:
-        """Fetch `url` and give its body to `read`, trying again after failures that may pass."""
+        """Fetches `url` and gives its body to `read`. Retries after transient failures."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientSourceError),
             wait=_pause,
@@ -115,7 +115,7 @@ class Client:
         except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
             raise SourceError(
                 f"The proxy or certificate settings in the environment cannot be used "
-                f"({type(error).__name__}). Mend them, {WAYS_ROUND}."
+                f"({type(error).__name__}). Fix them, {WORKAROUNDS}."
             ) from None
 
     def _attempt(self, url: httpx.URL, read: Callable[[bytes], T]) -> Response[T]:
@@ -123,7 +123,7 @@ class Client:
         trusted = self._token and (url.scheme, url.netloc) == (api.scheme, api.netloc)
         # httpx drops this header on a redirect to another host.
         headers = {"Authorization": f"Bearer {self._token}"} if trusted else {}
-        advice = f"Try again later, {WAYS_ROUND}."
+        advice = f"Try again later, {WORKAROUNDS}."
         try:
             with self._http.stream("GET", url, headers=headers) as response:
                 url = response.url
@@ -132,7 +132,7 @@ class Client:
                 raise self._failure(response, body)
             return Response(read(body), str(url), response.links.get("next", {}).get("url"))
         except httpx.TooManyRedirects:
-            message = f"{_host(url)} redirects without end. Check KLEDGER_GITHUB_API_URL, {WAYS_ROUND}."
+            message = f"{_host(url)} redirects without end. Check KLEDGER_GITHUB_API_URL, {WORKAROUNDS}."
             raise SourceError(message) from None
         except (TimeoutError, httpx.TimeoutException):
             message = f"Cannot reach {_host(url)} (it timed out; KLEDGER_GITHUB_TIMEOUT allows more seconds)."
@@ -150,18 +150,18 @@ class Client:
             duration = f"{math.ceil(wait)} s" if wait < 120 else f"{math.ceil(wait / 60)} minutes"
             token_advice = "" if self._token else " set GITHUB_TOKEN for a higher limit,"
             return RateLimited(
-                f"The rate limit of {host} is used up. Try again in {duration},{token_advice} {WAYS_ROUND}.",
+                f"The rate limit of {host} is used up. Try again in {duration},{token_advice} {WORKAROUNDS}.",
                 retry_after=wait,
             )
         answered = f"{host} answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
         if status >= 500 or status == 408:
-            return TransientSourceError(f"{answered}. Try again later, {WAYS_ROUND}.", retry_after=wait)
+            return TransientSourceError(f"{answered}. Try again later, {WORKAROUNDS}.", retry_after=wait)
         if status == 401 and "Authorization" in response.request.headers:
             return RefusedError(f"{answered}: it does not accept GITHUB_TOKEN. Renew or unset it.", status)
-        return RefusedError(f"{answered} for {response.url.path}. Check your access, {WAYS_ROUND}.", status)
+        return RefusedError(f"{answered} for {response.url.path}. Check your access, {WORKAROUNDS}.", status)
 
     def _quote(self, text: str) -> str:
-        """Another party's words, made fit for a message of one line."""
+        """Text from a server or a library, on one short line and without the token."""
         text = text.replace(self._token, "***") if self._token else text
         return " ".join(text.split()).rstrip(".")[:160]
 
@@ -207,7 +207,7 @@ def _body(response: httpx.Response, timeout: float) -> bytes:
 
 
 def _stated_wait(headers: httpx.Headers) -> float | None:
-    """The seconds that the server asks for, by `retry-after` or else by the reset of a spent limit."""
+    """The seconds that the server asks us to wait, from `retry-after` or else from the rate limit's reset."""
     retry_after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
     if retry_after.isdecimal():
         return float(retry_after)

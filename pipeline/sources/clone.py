@@ -69,7 +69,10 @@ class Clone:
         return self._parents[commit.sha, path]
 
     def side_branches(self, pin: Commit, path: str) -> list[Commit]:
-        """None, as `parents` follows every branch that the clone holds."""
+        """An empty list, as `parents` already follows every branch.
+
+        Raises SourceError for a shallow clone.
+        """
         if self._cut_off:
             for sha in self._git("rev-list", pin.sha).decode().split():
                 self._require_parents(sha)
@@ -145,7 +148,7 @@ class Clone:
         )
 
     def _require_parents(self, sha: str) -> None:
-        """Git shows a shallow clone's oldest commit as the writer of everything in it."""
+        """Raises SourceError at a shallow clone's oldest commit, which seems to have written every file."""
         if sha in self._cut_off:
             raise SourceError(
                 f"{self._folder} is a shallow clone, cut off at {sha[:12]}, so it cannot tell which commit "

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pipeline.errors import MAX_FILE_BYTES, InputError, too_large
 
-# In a folder, a damaged file with one of these suffixes is an error. Any other is no result.
+# In a folder, a damaged file with one of these suffixes is an error. Any other damaged file is skipped.
 DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
 # In a folder, these are not read as results: code can quote results, and a key must not be copied.
 _NEVER_RESULTS = (
@@ -30,11 +30,11 @@ MAX_NEIGHBOUR_BYTES = 16 * 2**20
 
 class FoundFile(NamedTuple):
     path: Path
-    named: bool  # named outright, and not just met in a folder
+    named: bool  # the user named it, and it was not just found in a folder
 
 
 def find(paths: Collection[Path], leaving_out: Collection[str] = ()) -> list[FoundFile]:
-    """The named files, and those below the named folders, each once. Hidden folders are passed over."""
+    """The named files, and those below the named folders, each once. Hidden folders are skipped."""
     found: dict[Path, FoundFile] = {}
     for path in paths:
         # The folder's links are resolved but not the file's, whose name and neighbours carry meaning.
@@ -60,7 +60,7 @@ def _walk(folder: Path, leaving_out: Collection[str]) -> Iterator[Path]:
             name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS
         )
         yield from (Path(real, name) for name in sorted(files))
-    # Reading one then fails, which tells the user of it.
+    # A folder that cannot be listed is given as a file, so that `read_file` reports it.
     yield from (Path(error.filename) for error in unreadable)
 
 
@@ -89,7 +89,7 @@ def total_size_reaches(paths: Sequence[Path], size: int) -> bool:
 
 
 def read_file(path: Path) -> bytes:
-    """Raises InputError, also for a file that is over the size limit."""
+    """The file's bytes. Raises InputError if it cannot be read, or is over the size limit."""
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):

@@ -14,7 +14,7 @@ import msgspec
 from pipeline.errors import SourceError
 from pipeline.sources.archive import read_archive
 from pipeline.sources.cache import RepositoryCache
-from pipeline.sources.client import WAYS_ROUND, Client, GarbledError, RateLimited, RefusedError
+from pipeline.sources.client import WORKAROUNDS, Client, GarbledError, RateLimited, RefusedError
 from pipeline.sources.listings import Listings
 from pipeline.sources.repository import Blob, Cache, Commit, Tree, never_touched
 
@@ -58,13 +58,13 @@ class GitHub:
             pin = self._listings(path).newest(revision)
         except RefusedError as error:
             if error.status == _EMPTY:
-                raise SourceError(f"{self.name} on GitHub is empty. Push a commit, {WAYS_ROUND}.") from None
+                raise SourceError(f"{self.name} on GitHub is empty. Push a commit, {WORKAROUNDS}.") from None
             if error.status not in _ABSENT:
                 raise
             sought = f"{self.name} with a commit {revision!r}" if revision else self.name
             raise SourceError(
                 f"GitHub shows no repository {sought}. Check the spelling, set GITHUB_TOKEN if it is "
-                f"private, {WAYS_ROUND}."
+                f"private, {WORKAROUNDS}."
             ) from None
         if pin is None:
             raise never_touched(self.name, revision, path)
@@ -86,7 +86,11 @@ class GitHub:
         return tree
 
     def _download(self, sha: str, paths: Sequence[str]) -> Tree:
-        """The API only redirects to the archive host, at the cost of a call. One redirect shows the way."""
+        """Downloads a commit's tarball.
+
+        The API redirects to the archive host, and counts that as a call. So later downloads go there
+        directly.
+        """
         read = functools.partial(read_archive, sha=sha, paths=paths)
         if self._around_sha:
             # GitHub does not promise the form of that address, so the API stays the way to fall back on.
@@ -112,7 +116,10 @@ class GitHub:
         return saved
 
     def contents(self, commit: Commit, files: Mapping[str, str]) -> Iterator[bytes]:
-        """One call shows the way to the host of raw files, where a download costs no call."""
+        """Downloads files from the raw host, whose address one API call finds.
+
+        Those downloads count as no calls.
+        """
         if not files:
             return
         first = quote(next(iter(files)))
@@ -132,7 +139,7 @@ class GitHub:
             yield self._client.get(url, functools.partial(_unwrapped, blob)).value
 
     def first_dates(self, commit: Commit, folder: str) -> dict[str, datetime]:
-        """None, as each file's date would cost a call."""
+        """No dates, as each would cost an API call."""
         return {}
 
     def _ask(self, endpoint: str, shape: type[Shape]) -> Shape:

@@ -18,7 +18,7 @@ def inbox_folder(given: str | None) -> Path:
 
 
 def settled(files: Sequence[FoundFile], quiet_seconds: float) -> list[FoundFile]:
-    """Those that no process has open for writing, and that have not changed for `quiet_seconds`."""
+    """The files that no process has open for writing, and that have not changed for `quiet_seconds`."""
     writing, latest = _open_for_writing() if files else set(), time.time() - quiet_seconds
     ready = []
     for file in files:
@@ -31,7 +31,7 @@ def settled(files: Sequence[FoundFile], quiet_seconds: float) -> list[FoundFile]
 
 
 def fingerprint(files: Sequence[FoundFile]) -> str:
-    """Changes whenever one of the files comes, goes or changes."""
+    """A hash that changes whenever one of the files is added, removed or changed."""
     listing = sha256()
     for file in files:
         with suppress(OSError):
@@ -41,6 +41,6 @@ def fingerprint(files: Sequence[FoundFile]) -> str:
 
 
 def _open_for_writing() -> set[str]:
-    """As far as Linux shows it to this user. Elsewhere only the quiet time tells."""
+    """The paths that this user's processes have open for writing. Only Linux shows that."""
     opened = (process.info["open_files"] or () for process in psutil.process_iter(["open_files"]))
     return {file.path for files in opened for file in files if getattr(file, "mode", "r") != "r"}

@@ -33,6 +33,8 @@ class TimingFile:
 
 @dataclass(frozen=True)
 class Timings:
+    """What one fetch of KernelBench gives."""
+
     repository: str
     """OWNER/NAME. A clone whose origin is not on GitHub is taken for UPSTREAM."""
     pin: Commit

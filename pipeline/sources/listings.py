@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 
 from pipeline.errors import SourceError
 from pipeline.sources.cache import RepositoryCache
-from pipeline.sources.client import WAYS_ROUND, Client, GarbledError, Response
+from pipeline.sources.client import WORKAROUNDS, Client, GarbledError, Response
 from pipeline.sources.repository import Commit
 
 # With a call for each archive besides, these keep KernelBench's history within 60 calls.
@@ -32,7 +32,7 @@ class _Listed(NamedTuple):
 
 @dataclass
 class _Known:
-    """Each is by a commit's sha."""
+    """The cached history. Each dict is keyed by a commit's sha."""
 
     newest: dict[str, Commit | None] = field(default_factory=dict)
     parents: dict[str, list[str]] = field(default_factory=dict)
@@ -40,7 +40,10 @@ class _Known:
 
 
 class Listings:
-    """What is learnt of a commit stays true, so it is cached at once and an interrupted sync resumes."""
+    """Answers questions about one path's history.
+
+    Answers are cached at once, so an interrupted fetch resumes.
+    """
 
     def __init__(self, client: Client, entries: RepositoryCache, name: str, path: str) -> None:
         self._client = client
@@ -91,7 +94,7 @@ class Listings:
         return [commit for sha in shas if (commit := self.newest(sha))]
 
     def _find_branch_tips(self, pin: Commit) -> tuple[list[str], bool]:
-        """Commits that a listing may have passed by, most telling first, and whether none that tell are cut.
+        """The tips of merged branches that a listing may have skipped, and whether no likely one is left out.
 
         A listing that reaches a commit with one parent goes on to that parent. So only a commit whose
         children are all merges can begin a stretch of history that no listing shows.
@@ -102,16 +105,16 @@ class Listings:
         reached = {entry.parents[0] for entry in graph if len(entry.parents) == 1}
         tips = list(dict.fromkeys(sha for merge in merges for sha in merge.parents if sha not in reached))
 
-        # The telling ones are ordinary commits, merged when the path already existed.
+        # The likely ones are ordinary commits that were merged when the path already existed.
         since_path = set(self._parents)
         for commit, parents in reversed(graph):
             if since_path.intersection(parents):
                 since_path.add(commit.sha)
         merged_since = {sha for merge in merges if merge.commit.sha in since_path for sha in merge.parents}
-        telling = merged_since - merge_shas
+        likely = merged_since - merge_shas
 
-        tips.sort(key=lambda sha: sha not in telling)
-        return tips[:MAX_SIDE_BRANCHES], whole and telling.isdisjoint(tips[MAX_SIDE_BRANCHES:])
+        tips.sort(key=lambda sha: sha not in likely)
+        return tips[:MAX_SIDE_BRANCHES], whole and likely.isdisjoint(tips[MAX_SIDE_BRANCHES:])
 
     def _graph(self, pin: Commit) -> tuple[list[_Listed], bool]:
         """The pin's ancestors, newest first, and whether that is all of them."""
@@ -148,7 +151,7 @@ def _read_listing(body: bytes) -> list[_Listed]:
         ]
     except (KeyError, TypeError, ValueError) as error:
         raise SourceError(
-            f"The GitHub API's answer is not a list of commits. Check KLEDGER_GITHUB_API_URL, {WAYS_ROUND}."
+            f"The GitHub API's answer is not a list of commits. Check KLEDGER_GITHUB_API_URL, {WORKAROUNDS}."
         ) from error
 
 

@@ -27,7 +27,10 @@ class Pinned:
 
 
 def fetch(repository: Repository, path: str, revision: str | None = None, *, upstream: str) -> Pinned:
-    """`upstream` is the OWNER/NAME to give a clone whose origin is not on GitHub."""
+    """The files at or below `path`.
+
+    `upstream` is the OWNER/NAME for a clone whose origin is not on GitHub.
+    """
     name = repository.name or upstream
     results = OfflineResults(repository.cache, name, path)
     if repository.offline:
@@ -84,7 +87,7 @@ def listing(
 
 
 def dates(repository: Repository, name: str, folder: str, pin: Commit) -> dict[str, datetime]:
-    """As `Repository.first_dates`, which a large history takes seconds to give."""
+    """`Repository.first_dates`, cached, as it takes seconds for a long history."""
     entries = RepositoryCache(repository.cache, name)
     if not (found := entries.load("dates", folder, pin.sha, shape=dict[str, datetime])):
         entries.save("dates", folder, pin.sha, value=(found := repository.first_dates(pin, folder)))
@@ -92,7 +95,7 @@ def dates(repository: Repository, name: str, folder: str, pin: Commit) -> dict[s
 
 
 def matching(paths: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    """The patterns are those of a .gitignore: `l40s/gemm/**`, `*.csv`, `!*untuned*`."""
+    """The paths that match patterns like those of a .gitignore: `l40s/gemm/**`, `*.csv`, `!*untuned*`."""
     try:
         return list(pathspec.GitIgnoreSpec.from_lines(patterns).match_files(paths))
     except ValueError as error:

@@ -16,7 +16,7 @@ _GITHUB_URL = re.compile(rf"(?:\w+://)?(?:[^@/]+@)?github\.com[:/]({NAME})(?:\.g
 
 
 class TransientSourceError(SourceError):
-    """A failure that may pass by itself. `retry_after` is the wait in seconds, where upstream named one."""
+    """A failure that is worth a retry. `retry_after` is the wait in seconds, if the server named one."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -58,7 +58,7 @@ class Oversized:
 
 
 class Cache(Protocol):
-    """Somewhere to keep bytes between runs. Keys are safe relative paths, and `cache` replaces."""
+    """Somewhere to keep bytes between runs. Keys are safe relative paths, and `cache` overwrites."""
 
     def cached(self, key: str) -> bytes | None: ...
 
@@ -76,7 +76,10 @@ class Repository(Protocol):
         """The newest commit at or before `revision` (default: the tip) that touched `path`."""
 
     def parents(self, commit: Commit, path: str) -> list[Commit]:
-        """Ancestors that hold `path` as the parents do, for a commit that these methods gave."""
+        """For each parent of a commit, the newest commit at or before it that touched `path`.
+
+        `commit` must come from `pin`, `parents` or `side_branches`.
+        """
 
     def side_branches(self, pin: Commit, path: str) -> list[Commit]:
         """More ancestors of the pin that touched `path`, which `parents` may never lead to."""
@@ -88,10 +91,10 @@ class Repository(Protocol):
         """Git's id of each file below `folder`, by its path. No content is fetched."""
 
     def contents(self, commit: Commit, files: Mapping[str, str]) -> Iterator[bytes]:
-        """Of some of those files, in their order."""
+        """The bytes of these files, in order. `files` is a part of what `files()` gave."""
 
     def first_dates(self, commit: Commit, folder: str) -> dict[str, datetime]:
-        """By git's id, when a file below `folder` first had that content. Only what is cheap to find."""
+        """By git's blob id, when a file below `folder` first had that content. It may leave any out."""
 
 
 def github_origin(repository: str, commit: Commit, path: str) -> str:

@@ -12,7 +12,7 @@ from pipeline.records.canonical import digest_bytes
 
 @dataclass
 class SourceFile:
-    """Its bytes, and what the source knows of it."""
+    """A file's bytes, and what its source knows of it."""
 
     origin: str  # its path, or its repository, commit and path
     name: str
@@ -29,7 +29,7 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class InMemory:
-    """Bytes that are ingested as a local file would be, though they are in none."""
+    """Bytes from Python or stdin, which are ingested as a local file would be."""
 
     origin: str  # in the place of a path, such as `stdin:nightly`
     folder: Path  # the kledger.toml files and the KernelBench checkout in and above it apply
@@ -41,5 +41,5 @@ class InMemory:
 
     @property
     def path(self) -> Path:
-        """In a folder that does not exist, so that no file is taken for its neighbour."""
+        """A path in a folder that does not exist, so that no real file is taken for its config file."""
         return self.folder / "<in memory>" / self.name

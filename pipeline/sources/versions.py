@@ -7,7 +7,7 @@ from pipeline.sources.repository import Commit, Repository, Tree
 
 
 class Version(NamedTuple):
-    """Content that no parent of `commit` had, at the path where that commit wrote it."""
+    """A version of a file: the commit that first had this content, and its path there."""
 
     commit: Commit
     path: str

@@ -18,7 +18,7 @@ _IDENTITY = ("measurement_key", "run_digest")
 
 
 class Piece(NamedTuple):
-    """One slice of an input, with where it goes."""
+    """One slice of an input, and the receipt that says which segment it goes to."""
 
     converted: Converted
     receipt: Receipt
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 
     @property
     def fills_its_segment(self) -> bool:
-        """Whether its input's next slice goes to another one."""
+        """Whether its input's next slice goes to another segment."""
         return not self.is_last and self._segment_of(self.number + 1) != self.segment
 
     def _segment_of(self, number: int) -> int:
@@ -43,9 +43,11 @@ class Piece(NamedTuple):
         return segments[number * len(segments) // len(self.converted.sizes)]
 
 
-class Adding:
-    """`is_settled` says whether the rows that an input has in a segment count. They do not where it is
-    withdrawn, or yet to be read.
+class BatchEditor:
+    """Adds one batch of pieces to `edits`.
+
+    `is_settled(input id, segment)` says whether that input's stored rows there count as duplicates. They do
+    not if the input is being withdrawn or read again.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class Adding:
         self.moving: dict[int, set[str]] = {}  # by segment, the keys that must leave it before any edit
 
     def add(self, piece: Piece) -> pa.Table:
-        """Call it for each piece of the batch in turn. Gives the runs that are new."""
+        """Adds the piece's new runs, and returns them. Call it for each piece of the batch, in order."""
         edit, rows = self._edits[number := piece.segment], piece.rows
         runs, measurements, samples = rows.runs, rows.measurements, rows.samples
         if (new := next(self._new)) is not None:
@@ -91,13 +93,16 @@ class Adding:
         return runs
 
     def restate_flags(self, rows: Rows, segment: int) -> None:
-        """Gives the known runs among `rows` the flags that they have there."""
+        """Replaces the flags of stored runs by those that the same runs have in `rows`."""
         holders = among(self._matches, "measurement_key", rows.runs["measurement_key"])["segment"]
         for number in {segment, *self._added, *holders.unique().to_pylist()}:
             self._edits[number].restated.append(rows.runs.select(["measurement_key", "flags"]))
 
     def place_resources(self) -> pa.Table:
-        """Gives each own resource to the first segment that needs it. Returns the shared ones."""
+        """Adds each of a collection's own resources to the first segment that uses it.
+
+        Returns the shared ones.
+        """
         own = {
             number: _used_by(
                 [runs for _, runs in added], [rows.own_resources for rows, _ in added], OWN_REFERENCES
@@ -114,10 +119,7 @@ class Adding:
 
 
 def _first_seen(runs: pa.Table, held: pa.Table, lengths: Sequence[int]) -> Iterator[pa.Array | None]:
-    """For each piece, which of its runs have a key and a digest that nothing before them has.
-
-    None if all do.
-    """
+    """For each piece, a mask of the runs whose key and digest are both new. None if all are."""
     prints = np.sort(np.concatenate([fingerprints_of(runs[name]) for name in _IDENTITY]))
     if not len(held) and (prints[1:] != prints[:-1]).all():
         yield from [None] * len(lengths)
@@ -135,7 +137,7 @@ def _first_seen(runs: pa.Table, held: pa.Table, lengths: Sequence[int]) -> Itera
 
 
 def _used_by(runs: Sequence[pa.Table], resources: Sequence[pa.Table], columns: Sequence[str]) -> pa.Table:
-    """Each once. Inputs that were built together have one table of resources between them."""
+    """The distinct resources that these columns of the runs refer to."""
     tables, used = list({id(each): each for each in resources}.values()), pa.concat_tables(runs)
     digests = pa.chunked_array([chunk for name in columns for chunk in used[name].chunks], TEXT)
     found = among(pa.concat_tables(tables), "digest", digests)

@@ -32,12 +32,12 @@ def counts_of(values: pa.Array | pa.ChunkedArray) -> Counter[str]:
 
 
 def prefixes_of(digests: pa.Array | pa.ChunkedArray) -> NDArray[np.uint32]:
-    """What the index keeps of each digest."""
+    """The first 32 bits of each digest, which is what the index keeps."""
     return _as_numbers(digests, len("sha256:"), np.dtype(np.uint32))
 
 
 def fingerprints_of(hashes: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
-    """64 bits of each digest or key."""
+    """64 bits of each digest or key, as an integer."""
     return _as_numbers(hashes, -17, np.dtype(np.uint64))
 
 
@@ -52,6 +52,7 @@ def _as_numbers(hashes: pa.Array | pa.ChunkedArray, start: int, kind: np.dtype[A
 
 
 def are_in(values: NDArray[Any], ordered: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each value is in the sorted array `ordered`."""
     if not len(ordered):
         return np.zeros(len(values), bool)
     return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)

@@ -1,7 +1,7 @@
-"""`raw/blobs`: inputs as they arrived, by SHA-256.
+"""`raw/blobs`: inputs as they arrived, named by their SHA-256.
 
-A file that grew is kept as its gain: a line that names an earlier blob and how many of its first bytes are
-the same, and then the bytes that follow those.
+A file that grew is stored as a "gain". That is one line, with an earlier blob's digest and the length of
+their common start, and then the rest of the file.
 """
 
 import re
@@ -29,7 +29,7 @@ _SAMPLES = r'"rawSamples":\{"digest":"(?P<digest>[^"]+)"'
 
 
 class Content(NamedTuple):
-    """The bytes that an input names."""
+    """The bytes of an input and of its attachments."""
 
     data: bytes = b""
     attachments: Mapping[str, bytes] = {}
@@ -93,7 +93,10 @@ class Blobs:
         return None
 
     def put(self, blobs: Mapping[str, bytes], earlier: str | None = None) -> None:
-        """Stores each blob under its digest, mending a damaged copy. One may have grown from `earlier`."""
+        """Stores each blob under its digest, and replaces a damaged copy.
+
+        A blob that grew from the blob `earlier` is stored as a gain.
+        """
         held = for_each(self._objects, self._objects.get, list(map(blob_key, blobs)))
         new, stale = {}, []
         for (digest, data), old in zip(blobs.items(), held, strict=True):
@@ -113,13 +116,13 @@ class Blobs:
     def _gain(self, earlier: str, data: bytes) -> bytes | None:
         with suppress(RawFileError):
             length = shared_length(before := self.get(earlier), data)
-            # A gain is longer than what it stands on, so gains never form a circle.
+            # A gain's file is longer than its base, so gains never form a cycle.
             if len(data) > len(before) and length > max(_LEAST_SAVING, len(before) // 2):
                 return b"%b %d\n%b" % (earlier.encode(), length, data[length:])
         return None
 
     def mend_from(self, data: bytes, digests: Collection[str]) -> None:
-        """Stores those of these blobs that can be had from a later version of their file."""
+        """Restores those of these blobs that are the start of `data`, a later version of their file."""
         starts, checksum, start = {}, sha256(), 0
         for end in (*(line.end() for line in re.finditer(rb"(?=\r?\n)|\n", data)), len(data)):
             checksum.update(data[start:end])
@@ -169,6 +172,7 @@ class Blobs:
         )
 
     def keep(self, source: Input, content: Content, earlier: str | None = None) -> None:
+        """Stores the blobs of an input."""
         new = {
             d: content.attachments[name] for name, d in source.attachments.items() if d not in self._attached
         }
@@ -183,5 +187,5 @@ class Blobs:
 
 
 def sample_blobs(manifests: pa.ChunkedArray) -> set[str]:
-    """The digests of the samples that these runs name."""
+    """The digests of the blobs that hold these runs' samples."""
     return {each["digest"] for each in pc.extract_regex(manifests, _SAMPLES).drop_null().to_pylist()}

@@ -34,7 +34,7 @@ def segment_of(key: str) -> int:
 
 
 def packed(shared: SharedResources, segments: Segments, collection: str, segment: int) -> Iterator[bytes]:
-    """A salvaged run that has lost one of its resources is left out."""
+    """The bundles of a collection's runs in one segment. A run that has lost a resource is left out."""
     if segment not in segments.of([collection]):
         return iter(())
     pa.default_memory_pool().release_unused()
@@ -57,7 +57,10 @@ def packed(shared: SharedResources, segments: Segments, collection: str, segment
 def synchronise(
     objects: Objects, collection: str, segment: int, bundles: Iterator[bytes], held: set[str], mend: bool
 ) -> None:
-    """Makes `bundles` the segment's only ones. `held` are the keys that it had; `mend` distrusts them."""
+    """Writes a segment's bundles, and deletes its others.
+
+    `held` are the keys of those that it has now. They are not written again, unless `mend`.
+    """
 
     def write(some: list[bytes]) -> set[str]:
         named = {key_of(collection, segment, bundle): bundle for bundle in some}

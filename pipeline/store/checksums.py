@@ -20,14 +20,14 @@ OF_FILE = "kledger.sha256"
 
 _OF_FOOTER, _OF_COLUMNS = "kledger.footer", "kledger.columns"
 _BLANKS = {OF_FILE: b"0" * 64, _OF_FOOTER: b"0" * 16}
-_BETWEEN = ""  # in the place of a column's name: the bytes that are of none, such as Bloom filters
+_BETWEEN = ""  # stands for the bytes that belong to no column, such as Bloom filters
 _WIDEST_RANGE = [2**32, 2**32, 2**32]
 
 Ranges = dict[str, list[list[int]]]  # by column: the start, end and checksum of each row group
 
 
 def placeholders(columns: Iterable[str], row_groups: int) -> dict[str, bytes]:
-    """What the footer must hold for `filled`. The file's own checksum comes last."""
+    """Footer entries that reserve room for the checksums, which `filled` then writes."""
     widest = {name: [_WIDEST_RANGE] * row_groups for name in columns if row_groups}
     widest[_BETWEEN] = [_WIDEST_RANGE] * (row_groups + 1)
     listed = b"{}".ljust(len(orjson.dumps(widest)))
@@ -35,7 +35,7 @@ def placeholders(columns: Iterable[str], row_groups: int) -> dict[str, bytes]:
 
 
 def filled(written: pa.Buffer) -> bytes:
-    """A checksum that covers its own place is taken with that place blank."""
+    """The file with its checksums in place. One that covers itself is computed over its placeholder."""
     data, view = bytearray(written), memoryview(written)
     footer = len(data) - _footer_length(data)
     ranges: Ranges = {}
@@ -49,7 +49,7 @@ def filled(written: pa.Buffer) -> bytes:
 
 
 def is_intact(data: bytes) -> bool:
-    """False if any byte differs from what `filled` gave."""
+    """Whether the whole file matches its checksum."""
     place, view = _place(data, OF_FILE), memoryview(data)
     checksum = sha256(view[: place.start])
     checksum.update(_BLANKS[OF_FILE])
@@ -58,7 +58,7 @@ def is_intact(data: bytes) -> bool:
 
 
 def are_sound(file: IO[bytes], columns: Collection[str], row_groups: Collection[int] | None = None) -> bool:
-    """Whether all that a reader of these columns relies on is intact. Raises OSError."""
+    """Whether the footer and these columns match their checksums. Raises OSError."""
     size = file.seek(0, io.SEEK_END)
     length = _footer_length(_read(file, max(size - 8, 0), size))
     footer = bytearray(_read(file, size - length, size) if length <= size else b"")
@@ -83,7 +83,7 @@ def are_sound(file: IO[bytes], columns: Collection[str], row_groups: Collection[
 
 
 def _spans(metadata: pq.FileMetaData, footer: int) -> Iterator[tuple[str, int, int]]:
-    """They cover every byte before the footer. The fields of a nested column lie side by side."""
+    """The byte range of each column chunk and of each gap between them, up to the footer."""
     done = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         chunks = map(group.column, range(group.num_columns))
@@ -107,7 +107,7 @@ def _read(file: IO[bytes], start: int, end: int) -> bytes:
 
 
 def _footer_length(data: bytes | bytearray) -> int:
-    """With the eight bytes at the end of the file, which state it."""
+    """The length of the footer, including the last eight bytes of the file."""
     return int.from_bytes(data[-8:-4], "little") + 8
 
 
@@ -120,6 +120,6 @@ def _place(data: bytes | bytearray, key: str) -> slice:
 
 def _columns_start(data: bytes | bytearray) -> int:
     start = data.rindex(_OF_COLUMNS.encode() + b"\x18") + len(_OF_COLUMNS) + 1
-    while data[start] & 0x80:  # the length goes on
+    while data[start] & 0x80:  # skips the length, which is a varint
         start += 1
     return start + 1

@@ -21,7 +21,7 @@ class Column:
     type: pa.DataType
     meaning: str
     unit: str = ""
-    unique: bool = False  # nearly every row has another value, so a dictionary is waste
+    unique: bool = False  # nearly every row has another value, so it is not dictionary-encoded
     fields: tuple["Column", ...] = ()  # of a struct
 
     def array(self, values: Sequence[Any]) -> pa.Array:
@@ -87,7 +87,7 @@ _DERIVED = (
     Column("below_memory_floor", pa.bool_(), "Whether `latency_ns` is under that. Also in `flags`."),
     _ns("bound_ns", "The least possible time: `floor_ns`, or its FLOPs at the GPU's highest clock."),
     Column("suspect", pa.bool_(), "Whether a flag says that its time cannot be trusted."),
-    Column("gpu_name", TEXT, "The GPU under its one name, however the source spells it."),
+    Column("gpu_name", TEXT, "The GPU's standard name, however the source spells it."),
     Column("launch", TEXT, "`graph` for a replayed CUDA graph, or `eager`."),
     Column(
         "scope",
@@ -95,7 +95,7 @@ _DERIVED = (
         "What is inside the time: `kernel`, `with_quantise`, `with_kv_write`, `module` or `ten_calls`.",
     ),
     Column("framework", TEXT, "The framework that ran it, such as `vllm`."),
-    Column("framework_version", TEXT, "Its version, by the row's own word."),
+    Column("framework_version", TEXT, "Its version, as the source's row states it."),
     Column("tflops", REAL, "Its least FLOPs over its time, to three digits."),
     Column("gb_per_s", REAL, "Its least bytes over its time, to three digits."),
     Column(
@@ -160,7 +160,7 @@ RUNS = Table(
         Column("precision", TEXT, "Type of the inputs, such as `fp32`."),
         Column("timer", TEXT, "The clock, such as `cuda_events`."),
         Column("cache", TEXT, "State of the L2 cache before each sample: `cold` or `warm`."),
-        Column("observed_at", TIME, "The time that the record names."),
+        Column("observed_at", TIME, "When it was measured, as its manifest states it."),
         Column("recorded_at", TIME, "When the numbers were first written down."),
         Column("flags", pa.list_(TEXT), "Doubts about its context. Empty if none."),
         _INPUT_DIGEST,
@@ -198,7 +198,9 @@ MEASUREMENTS = Table(
         Column("statistic", TEXT, "Which statistic of it this is."),
         Column("unit", TEXT, "The unit of `value`."),
         Column("value", REAL, "The figure.", unique=True),
-        Column("standard_unit", TEXT, "The one unit of this metric. Null if `unit` does not convert to it."),
+        Column(
+            "standard_unit", TEXT, "The standard unit of this metric. Null if `unit` does not convert to it."
+        ),
         Column("standard_value", REAL, "The figure in that unit.", unique=True),
     ),
 )
@@ -342,7 +344,7 @@ INPUTS = Table(
         Column(
             "kept_rows",
             TEXT,
-            "The blob that keeps its rows, if today's reader reads the file differently. "
+            "The blob that keeps its rows, if this version reads the file differently. "
             "`ingest --replace` reads it anew.",
         ),
     ),
@@ -385,14 +387,14 @@ TUNING_PICKS = Table(
     ),
 )
 
-# Beside the tables, and no part of them: finds the few files that may hold a digest.
+# Not a table for users. It finds the few files that may hold a digest.
 INDEX = Table(
     "index",
     "run or resource",
     (Column("prefix", pa.uint32(), "The first eight hex digits of its digest.", unique=True),),
 )
 
-# These have a row for each resource of one kind, and lie beside the file of `resources` that has it.
+# These have a row for each resource of one kind. Each file of them goes with one file of `resources`.
 FLAT_TABLES = (WORKLOADS, IMPLEMENTATIONS, ENVIRONMENTS)
 # Each in the order in which its files are replaced: what a run refers to first, `inputs` last.
 SEGMENT_TABLES = (RESOURCES, IMPLEMENTATIONS, RUNS, MEASUREMENTS, SAMPLES, REJECTS, WITHDRAWALS)

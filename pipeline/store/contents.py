@@ -16,7 +16,7 @@ _NO_ENTRIES = dict.fromkeys(("entries", "runs", "picks", "duplicates", "rejects"
 
 
 class ShardTables:
-    """The result of a shard's receipts up to `seq`. At 0, they are only what could be salvaged."""
+    """Both tables in memory, as of receipt `seq`. At 0, they hold only what could be salvaged."""
 
     def __init__(self, inputs: pa.Table, picks: pa.Table, seq: int) -> None:
         self.seq = seq
@@ -33,24 +33,24 @@ class ShardTables:
         return {*self.inputs, *(pick["input_id"] for pick in self._picks.values())}
 
     def drop(self, gone: Collection[str], to_read: Collection[str]) -> None:
-        """Inputs that are to be read again keep their place among the others."""
+        """Removes the inputs that are `gone`, and sets aside the picks of those that are to be read again."""
         self.inputs = {key: row for key, row in self.inputs.items() if key not in gone}
         staying = {key: pick for key, pick in self._picks.items() if pick["input_id"] not in gone}
         self._set_aside = [pick for pick in staying.values() if pick["input_id"] in to_read]
         self._picks = {key: pick for key, pick in staying.items() if pick["input_id"] not in to_read}
 
     def add_unread(self, source: Input, receipt: Receipt) -> None:
-        """Lists an input whose blobs are lost, so that it can be mended or removed."""
+        """Lists an input whose blobs are lost, so that it can be restored or removed."""
         self.begin(source, receipt)
         self._picks |= {_pick_key(pick): pick for pick in self._set_aside if pick["input_id"] == source.id}
 
     def begin(self, source: Input, receipt: Receipt) -> None:
-        """Gives an input its place among the others."""
+        """Adds an input's row with counts of 0, which fixes its place in the order."""
         if source.id not in self.inputs:
             self.inputs[source.id] = _input_row(source, receipt) | _NO_ENTRIES
 
     def finish(self, converted: Converted, receipt: Receipt, outcome: Outcome) -> None:
-        """Adds its picks. `outcome` has counted all its slices."""
+        """Adds an input's picks, and fills in its counts. `outcome` must have counted all its slices."""
         row = _input_row(converted.input, receipt)
         outcome.picks = self._add_picks([row | pick._asdict() for pick in converted.picks])
         outcome.known -= outcome.picks
@@ -66,7 +66,7 @@ class ShardTables:
         }
 
     def _add_picks(self, picks: list[dict[str, Any]]) -> int:
-        """A later pick for the same GEMM takes the earlier one's place."""
+        """Gives the number of picks that are new. A later pick for the same GEMM replaces the earlier one."""
         added = 0
         for key, pick in {_pick_key(pick): pick for pick in picks}.items():
             held = self._picks.get(key)
@@ -79,7 +79,7 @@ class ShardTables:
 
 
 def segments_in(row: Mapping[str, Any]) -> range:
-    """Those that have the rows of the input with this row of `inputs`."""
+    """The segments that hold an input's rows, from its row of `inputs`."""
     return range(row["segment"], row["segment"] + row["segments"])
 
 

@@ -15,7 +15,7 @@ _SAME_MEASUREMENT = ("external_id", "mean_ns", "min_ns", "max_ns", "std_ns", "sa
 
 
 def originals(store: Store) -> dict[str, str]:
-    """By the digest of each copy, that of its original: the run built here, else the earliest import."""
+    """Maps each copy's digest to its original's: the run that was built here, or else the first import."""
     listed = store.table_files.parts(INPUTS)
     inputs = (store.table_files.rows(INPUTS, part, ["format", "input_id", "collection"]) for part in listed)
     imported = [rows.filter(pc.equal(rows["format"], _IMPORTING_FORMAT)) for rows in inputs]

@@ -1,6 +1,4 @@
-"""The description of a snapshot or a dataset in Croissant 1.0: its tables, columns, sources, licences and
-credit.
-"""
+"""Describes a snapshot or a dataset in Croissant 1.0: its tables, columns, sources, licences and credit."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -38,7 +36,7 @@ _CONTEXT = {
 def describe(
     name: str, digest: str, created_at: str, inputs: Sequence[StoredInput], patterns: Mapping[Any, str]
 ) -> dict[str, Any]:
-    """`patterns` match the files of each table."""
+    """The content of croissant.json. `patterns` has the glob of each table's files."""
     sources = _sources(inputs)
     checksums = {
         "@type": "cr:FileObject",
@@ -77,7 +75,7 @@ class Identity(NamedTuple):
 
 
 def identity_in(text: bytes) -> Identity | None:
-    """None for a damaged description."""
+    """The digest, date and number of runs that a croissant.json states. None if it is damaged."""
     with suppress(KeyError, TypeError, ValueError):
         about = orjson.loads(text)
         return Identity(str(about["identifier"]), str(about["dateCreated"]), int(about["size"]["value"]))
@@ -126,7 +124,10 @@ def _records(table: Table) -> dict[str, Any]:
 
 
 def _field(table: Table, column: Column) -> dict[str, Any]:
-    """A struct has a subfield for each of its fields, and a map the repeated subfields `key` and `value`."""
+    """A column as a field.
+
+    A struct has a subfield for each of its fields, and a map has `key` and `value`.
+    """
     name, kind = f"{table.name}/{column.name}", column.type
     source = {"fileSet": {"@id": f"{table.name}-files"}, "extract": {"column": column.name}}
     parts = {f"$.{each.name}": each for each in column.fields}

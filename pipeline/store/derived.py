@@ -35,9 +35,9 @@ col = pl.col
 
 
 def with_flags(runs: pl.DataFrame, measurements: pa.Table, owners: pl.Series) -> pl.DataFrame:
-    """Joins described runs' own `flags` and their `doubts` into the final list, and says which are suspect.
+    """Merges each run's own `flags` with the catalogue's `doubts`, and sets `suspect`.
 
-    `measurements` has standard units, and `owners` the row of each one's run.
+    `measurements` must have standard units. `owners` has the row of each measurement's run.
     """
     conditions = _of_weak_problems(runs) | _of_stated_rates(runs, measurements, owners)
     texts = runs.select("flags", flags_where(conditions, "doubts").alias("doubts"))
@@ -46,7 +46,10 @@ def with_flags(runs: pl.DataFrame, measurements: pa.Table, owners: pl.Series) ->
 
 @lru_cache(maxsize=1024)
 def _final(own: str, doubts: str) -> tuple[list[str], bool, bool]:
-    """An imported run may come with a derived flag, and keeps it only where it holds."""
+    """A run's `flags`, `suspect` and `below_memory_floor`.
+
+    An imported derived flag stays only if it holds.
+    """
     flags = [flag for flag in own.split() if flag not in DERIVED_FLAGS]
     flags += [flag for flag in DERIVED_FLAGS if flag in doubts.split()]
     return flags, any(flag in SUSPECT_FLAGS for flag in flags), Flag.BELOW_MEMORY_FLOOR in flags
@@ -64,7 +67,7 @@ def _of_weak_problems(runs: pl.DataFrame) -> dict[Flag, pl.Expr]:
 
 
 def _of_stated_rates(runs: pl.DataFrame, measurements: pa.Table, owners: pl.Series) -> dict[Flag, pl.Expr]:
-    """What a stated rate counts is unknown, so it is held to the most that the GPU can do in any way."""
+    """Flags rates that the GPU cannot reach in any precision, since a stated rate does not name its own."""
     if not {"tflops", "gb_per_s"}.intersection(measurements["standard_unit"].unique().to_pylist()):
         return {}
     stated = pl.DataFrame(measurements.select(["standard_unit", "standard_value"])).with_columns(row=owners)
@@ -88,7 +91,7 @@ def _of_stated_rates(runs: pl.DataFrame, measurements: pa.Table, owners: pl.Seri
 def derived_again(
     runs: pa.Table, measurements: pa.Table, find: Callable[[Collection[str]], Mapping[str, ResourceText]]
 ) -> pa.Table:
-    """Stored runs with today's derived columns. `find` gives resources by their digests."""
+    """Stored runs with their derived columns computed again. `find` gives resources by their digests."""
     names = [name for name in dict.fromkeys((*NEEDED, *_OF_A_STORED_RUN)) if name in runs.column_names]
     frame = pl.DataFrame(
         runs.select([*names, *["manifest"] * (runs["problem_digest"].null_count < len(runs))])
@@ -135,7 +138,7 @@ def derived_again(
 
 
 def as_arrow(table: Table, frame: pl.DataFrame) -> pa.Table:
-    """A column that the frame lacks is null. Its column `work.m` is the field `m` of the struct `work`."""
+    """A frame as rows of `table`. A missing column is null, and `work.m` is the field `m` of `work`."""
     if not len(frame):
         return table.empty
     present = [column for column in frame if column.name.split(".")[0] in table.names and column.count()]

@@ -1,4 +1,4 @@
-"""Takes every trace of withdrawn inputs out of the store.
+"""`remove --erase`: deletes every trace of withdrawn inputs from the store.
 
 The inputs' ids are recorded first. From then on no writer commits, and the next one finishes an erasure that
 was killed. Every step can be repeated.
@@ -22,12 +22,12 @@ from pipeline.store.receipts import Log, Receipt
 from pipeline.store.store import ERASURE_KEY, REPORT_KEY, Erasure, Store
 from pipeline.store.survey import StoredInput, Survey, state_in
 
-# They are made again by the next run, or are what killed writers left.
+# Deleted whole: the next run makes the dataset again, and staging holds what killed writers left.
 _DISPOSABLE = ("dataset", ".kledger/staging")
 
 
 def every_input(store: Store) -> list[StoredInput]:
-    """All that the receipts name, withdrawn or not, oldest first. Their counts are 0."""
+    """Every input that a receipt names, withdrawn or not, oldest first. Their counts are 0."""
     contents = ShardTables(INPUTS.empty, TUNING_PICKS.empty, 0)
     for shard in store.shards():
         for receipt in _receipts(store, shard):
@@ -37,11 +37,11 @@ def every_input(store: Store) -> list[StoredInput]:
 
 
 def erase(store: Store, ids: Collection[str], recover: Callable[[], Survey]) -> None:
-    """With no `ids`, it only finishes an earlier erasure."""
+    """Erases these withdrawn inputs. With no `ids`, it only finishes an interrupted erasure."""
     with store.objects.lock("erasure"):
         if pending := {*ids, *store.erasure().pending}:
             _record(store, pending)
-            for number in range(256):  # waits for each writer that is past its check
+            for number in range(256):  # waits for writers that began before the erasure was recorded
                 with store.objects.lock(f"{number:02x}"):
                     pass
             survey = recover()
@@ -76,13 +76,16 @@ def _record(store: Store, pending: Collection[str]) -> None:
 
 
 def _receipts(store: Store, shard: str) -> list[Receipt]:
-    """Raises RawFileError: with one of them lost, nothing says which blobs are still needed."""
+    """All of a shard's receipts.
+
+    Raises RawFileError if one is lost, as its blobs would be taken for unused.
+    """
     log = Log(store.objects, shard)
     return [each if each.written_at else log.read(each.seq) for each in log.between(0, log.head())]
 
 
 def _erase_from_shard(store: Store, shard: str, ids: set[str]) -> None:
-    """The receipts go last, and in their order, so that no input is ever left without its withdrawal."""
+    """Removes the inputs from the tables, and last from the receipts, so that a kill brings none back."""
     files, log = store.table_files, Log(store.objects, shard)
     receipts = [
         receipt

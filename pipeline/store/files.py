@@ -38,16 +38,19 @@ class TableFiles:
         self._sound: dict[tuple[Table, Part], set[str]] = {}  # the columns that `require_sound` has checked
 
     def parts(self, table: Table) -> list[Part]:
-        """Those that have a file of this table."""
+        """The parts that have a file of this table."""
         return sorted(filter(None, map(parquet.part_of, self._objects.keys(parquet.folder_of(table)))))
 
     def whole(self, table: Table, part: Part) -> tuple[TableFile | None, str | None]:
-        """The file, with every byte checked, and its version. It is None if it is missing or damaged."""
+        """Reads a file, checks every byte, and gives it with its version.
+
+        It is None if missing or damaged.
+        """
         stored = self._objects.get(part.key(table))
         return (parquet.decode(table, stored.data), stored.version) if stored else (None, None)
 
     def columns(self, table: Table, parts: Iterable[Part], names: Sequence[str]) -> list[TableFile | None]:
-        """Only these columns of each file, which are remembered. None for one that is missing or damaged."""
+        """Reads these columns of each file, through a cache. None for a file that is missing or damaged."""
         parts = list(parts)
         versions = for_each(self._objects, self._objects.version, [part.key(table) for part in parts])
         keys = [(table.name, *each, *names) for each in zip(parts, versions, strict=True)]
@@ -62,7 +65,7 @@ class TableFiles:
         return [found[key] for key in keys]
 
     def require_sound(self, table: Table, parts: Iterable[Part], columns: Collection[str]) -> None:
-        """For a reader that checks nothing itself. Raises StoreError if it would read damaged bytes."""
+        """Checks these columns before Polars or DuckDB reads them. Raises StoreError for damage."""
 
         def check(part: Part) -> None:
             known = self._sound.get((table, part))
@@ -78,7 +81,7 @@ class TableFiles:
         for_each(self._objects, check, parts)
 
     def fingerprints(self, part: Part) -> tuple[int, NDArray[np.uint64]] | None:
-        """A file of `runs`: its `seq`, and those of its keys and digests, sorted.
+        """The `seq` of a file of `runs`, and the sorted fingerprints of its keys and digests.
 
         None if it cannot be read.
         """
@@ -95,7 +98,7 @@ class TableFiles:
     def _read(self, table: Table, part: Part, names: Sequence[str]) -> TableFile | None:
         with suppress(*_UNREADABLE), self._objects.open(part.key(table)) as file:
             return parquet.read_columns(table, file, names)
-        # A writer may have replaced it in mid-read, and this reports a store that is out of reach.
+        # A writer may have replaced it during the read. This call also raises if the store is unreachable.
         stored = self._objects.get(part.key(table))
         return stored and parquet.decode(table, stored.data, names)
 
@@ -106,7 +109,10 @@ class TableFiles:
         return file.rows
 
     def rows_where(self, table: Table, part: Part, names: Sequence[str], column: str, value: str) -> pa.Table:
-        """The rows with one value, from only the row groups that have it. `names` include `column`."""
+        """The rows where `column` equals `value`, from only the row groups that have one.
+
+        `names` has `column`.
+        """
         at = np.flatnonzero(pc.equal(self.rows(table, part, [column])[0], value).fill_null(False))
         with suppress(*_UNREADABLE), self._objects.open(part.key(table)) as file:
             rows = parquet.read_columns(table, file, names, np.unique(at // parquet.ROW_GROUP).tolist()).rows
@@ -116,13 +122,13 @@ class TableFiles:
         return rows.filter(pc.equal(rows[column], value))
 
     def distinct(self, table: Table, part: Part, column: str) -> pa.Array | None:
-        """At least the values of a column that has few. None if the file cannot be read."""
+        """The dictionary of a column, which has at least all its values. None if the file cannot be read."""
         with suppress(*_UNREADABLE), self._objects.open(part.key(table)) as file:
             return parquet.dictionary_of(file, column)
         return None
 
     def checksums(self, table: Table) -> dict[Part, object]:
-        """Equal for files with equal bytes. Only their footers are read."""
+        """The checksum of each file of a table, from its footer. An unreadable file's equals no other."""
         parts = self.parts(table)
         return {
             p: file.checksum if file else object()
@@ -139,7 +145,7 @@ class TableFiles:
     def holders(
         self, parts: Sequence[Part], prefixes: NDArray[np.uint32]
     ) -> Iterator[tuple[Part, NDArray[np.bool_]]]:
-        """As `may_hold`, each with which of the prefixes it may have."""
+        """As `may_hold`, with a mask for each part of the prefixes that it may have."""
         if not parts:
             return
         order = np.argsort(prefixes)  # sorted values are looked up far more quickly
@@ -162,5 +168,5 @@ class TableFiles:
     def replace(
         self, table: Table, part: Part, rows: pa.Table, seq: int, version: str | None, state: bytes = b"{}"
     ) -> str:
-        """Raises Conflict if the file is no longer at `version`."""
+        """Writes a file, and gives its new version. Raises Conflict if it is no longer at `version`."""
         return self._objects.replace(part.key(table), parquet.encode(table, rows, seq, state), version)

@@ -14,7 +14,7 @@ from pipeline.records import hardware
 from pipeline.records.resource import ResourceText
 from pipeline.store.columns import ARITHMETICS, ENVIRONMENTS, GPUS, IMPLEMENTATIONS, TEXT, WORKLOADS, Table
 
-# No shard has a file of this table, so its folder lists the shared files alone.
+# This table has only shared files, so listing its folder is the quick way to find those.
 SHARED_ONLY = WORKLOADS
 
 
@@ -34,7 +34,7 @@ def _manifests(resources: pa.Table, *kinds: str) -> list[tuple[str, bytes]]:
 
 
 class _Revision(msgspec.Struct, gc=False):
-    """What the table takes from an ImplementationRevision."""
+    """The fields of an ImplementationRevision that the table needs."""
 
     class Metadata(msgspec.Struct, gc=False):
         name: str
@@ -56,7 +56,7 @@ def implementations(resources: pa.Table) -> pa.Table:
         metadata, spec = msgspec.structs.astuple(decode(text))
         title, called = metadata.title or metadata.name, spec.callable
         if name := metadata.labels.get("implementation"):
-            # Built here: its project's version is its collection, and its own follows its title.
+            # Our builder wrote it: `projectRevision` is the collection, and `symbol` is "<title> <version>".
             symbol = called.get("symbol", "")
             version = symbol[len(title) + 1 :] if symbol.startswith(f"{title} ") else None
         else:

@@ -1,4 +1,4 @@
-"""Makes a snapshot's files: copies the tables beside any writers, and takes out what is private."""
+"""Makes a snapshot's files: copies the tables while others may write, and hides private text in them."""
 
 import random
 import time
@@ -45,11 +45,11 @@ _JSON_COLUMNS = ("parameters", "environment_metadata", "options", "settings", "c
 
 
 def copy_tables(store: Store, convert: Convert, folder: str, only: Collection[str]) -> None:
-    """Copies each shard, or `only` these, between two of its writes."""
+    """Copies each shard, or `only` these, as it stands between two of its writes."""
     copied: dict[str, int] = {}  # by shard, the last receipt that its copy reflects
 
     def is_to_copy(shard: str, head: int) -> bool:
-        """A run that has changed its collection meanwhile could be in two copies, or in none."""
+        """Whether a shard is not yet copied, or must be again because runs have moved to or from it since."""
         if only and shard not in (FIRST_SHARD, *only):
             return False
         return shard not in copied or any(
@@ -59,7 +59,7 @@ def copy_tables(store: Store, convert: Convert, folder: str, only: Collection[st
 
     while shards := [shard for shard, head in store.shards().items() if is_to_copy(shard, head)]:
         copied |= {shard: _copy_shard(store, convert, folder, shard) for shard in shards}
-    # Last, and each file of `resources` after those that are made from it, as these only grow.
+    # Shared files only grow. So they are copied last, and `resources` after the tables made from it.
     with store.objects.lock(SHARED):
         for tables in (COMPANIONS, [RESOURCES]):
             keys = [part.key(table) for part in store.shared.parts() for table in tables]
@@ -85,7 +85,7 @@ def _copy_shard(store: Store, convert: Convert, folder: str, name: str) -> int:
 
 
 def _copy(store: Store, folder: str, keys: list[str], copied: dict[str, str]) -> None:
-    """`copied` has the version of each file that is there already."""
+    """Copies the files whose versions differ from those in `copied`, and updates that."""
     versions = zip(keys, for_each(store.objects, store.objects.version, keys), strict=True)
     changed = {key: version for key, version in versions if version and version != copied.get(key)}
     store.objects.copy({key: f"{folder}/{key}" for key in changed})
@@ -93,7 +93,7 @@ def _copy(store: Store, folder: str, keys: list[str], copied: dict[str, str]) ->
 
 
 def leave_out_private(store: Store, folder: str, collections: Collection[str]) -> Survey:
-    """Writes anew the copies that hold private text, or rows of other `collections` than these."""
+    """Rewrites the copied files that hold private text, or rows of other collections than `collections`."""
     copy = _Copy(store, folder, collections)
     survey = copy.store.survey()
     if faults := survey.gaps or [f"{key} is damaged. Run kledger rebuild." for key in survey.unreadable]:
@@ -105,6 +105,8 @@ def leave_out_private(store: Store, folder: str, collections: Collection[str]) -
 
 
 class _Copy:
+    """A snapshot in the making."""
+
     def __init__(self, store: Store, folder: str, collections: Collection[str]) -> None:
         self.store = Store(f"{store.location}/{folder}")
         self._original, self._folder = store, folder
@@ -134,7 +136,7 @@ class _Copy:
                 digests = pa.chunked_array(used, TEXT) if is_mixed else rows[0]
                 self._edit(table, part, among(rows, table.columns[0].name, digests))
         self._edit(TUNING_PICKS, Part(shard), self._chosen(self._read(TUNING_PICKS, Part(shard))))
-        # The rest of a shard's state names files that were removed.
+        # The rest of a shard's state is left out, as it has the paths of removed files.
         state = ShardState(segments={part.segment: each for part, each in states.items()})
         self._edit(INPUTS, Part(shard), self._chosen(self._read(INPUTS, Part(shard))), state.encode())
 
@@ -154,7 +156,7 @@ class _Copy:
         return rows if self._collections is None else among(rows, "collection", self._collections)
 
     def _read(self, table: Table, part: Part) -> pa.Table:
-        """The next `_edit` must be of this file."""
+        """Reads a copied file, and remembers it for the `_edit` that must follow."""
         if (file := self.store.table_files.whole(table, part)[0]) is None:
             raise StoreError(
                 f"{self._original.location}/{part.key(table)} is damaged, so no snapshot was made. "
@@ -164,7 +166,7 @@ class _Copy:
         return file.rows
 
     def _edit(self, table: Table, part: Part, rows: pa.Table, state: bytes = b"{}") -> pa.Table:
-        """A file that needs no change goes on sharing its bytes with the store."""
+        """Writes the rows without private text. If nothing changes, the file stays a link to the store's."""
         clean = _without_private(rows)
         if clean is not rows or len(rows) != len(self._file.rows) or state != self._file.state:
             data = parquet.encode(table, clean, self._file.seq, state)
@@ -173,7 +175,10 @@ class _Copy:
 
 
 def _without_private(rows: pa.Table, within: str = "") -> pa.Table:
-    """The same object, if nothing in it is private. A collection's name says which shard has it."""
+    """The rows with private text hidden, or the same object if they have none.
+
+    `collection` is left as it is, since it decides the shard. `snapshots.take` checks it.
+    """
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         is_searched = len(rows) and name != "collection" and not name.endswith("digest")
         if is_searched and (clean := _column_without_private(within + name, column)) is not column:

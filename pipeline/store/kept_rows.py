@@ -1,4 +1,4 @@
-"""The rows of an input, kept as a blob because today's reader would read its file differently.
+"""The rows of an input, kept as a blob because the installed reader would read its file differently.
 
 A migration makes such blobs, so that `rebuild` gives what was stored and no old reader is needed.
 """
@@ -44,7 +44,7 @@ class KeptRows(Converted):
 
     @classmethod
     def decode(cls, source: Input, data: bytes) -> "KeptRows":
-        """`source` may be a copy of the input that the rows came from."""
+        """The rows in a blob, as those of `source`, which may be a copy of the input that they came from."""
         blob = msgspec.msgpack.decode(data, type=_Encoded)
         tables = {
             name: parquet.read_columns(_TABLES[name], pa.BufferReader(each), None).rows

@@ -27,9 +27,9 @@ _FEW_SEGMENTS, _FEW_SHARDS = 8, 64
 def recover(
     store: Store, convert: Convert, workers: Workers, *, mend: bool = True, to_write: bool = True
 ) -> Survey:
-    """Finishes what writers left undone. `mend` also remakes files that are missing.
+    """Finishes interrupted writes, and surveys the store. `mend` also remakes missing table files.
 
-    Unless it is `to_write`, it starts no long repair, and gives the need for one among the survey's `gaps`.
+    Unless `to_write`, it starts no long repair, and reports the need for one in the survey's `gaps`.
     """
     if to_write and not store.is_dry_run and (store.last_erasure.pending or store.erasure().pending):
         erase(store, convert, workers, ())
@@ -50,11 +50,11 @@ def _recover(store: Store, convert: Convert, workers: Workers, mend: bool, may_b
         if _is_long_repair(store, survey, missing, mend):
             fault = f"{store.location}/{[*missing, *survey.unreadable, 'tables'][0]} is missing or damaged"
             if not may_be_long:
-                survey.gaps.insert(0, f"{fault}, and it takes long to make again. Run kledger rebuild.")
+                survey.gaps.insert(0, f"{fault}, and making it again is slow. Run kledger rebuild.")
                 return survey
             _log.warning("%s. Making it again from raw/, which may take long.", fault)
         if missing:
-            _start_anew(store, store.shared.unsound(check_bytes=False))
+            _reset_shared_files(store, store.shared.unsound(check_bytes=False))
             store.shared.complete()
             survey = store.survey()
     except StoreError as error:
@@ -81,7 +81,10 @@ def needs_long_repair(store: Store) -> bool:
 
 
 def _is_long_repair(store: Store, survey: Survey, missing: Sequence[str], mend: bool) -> bool:
-    """`missing` are shared files. To finish an interrupted write is no repair: it reads one receipt."""
+    """Whether recovery would replay many shards or segments. `missing` are the keys of lost shared files.
+
+    Finishing an interrupted write is never long, as it reads one receipt.
+    """
     if missing and store.shared.unsound(check_bytes=False):
         replayed = set(survey.heads)
     else:
@@ -109,7 +112,7 @@ def rebuild(store: Store, convert: Convert, workers: Workers, *, with_bundles: b
     store.require_writable()
     for shard in store.shards():
         _mend_withdrawal_blobs(store, shard)
-    _start_anew(store, store.shared.unsound(check_bytes=True))
+    _reset_shared_files(store, store.shared.unsound(check_bytes=True))
     store.shared.complete(afresh=True)
     derived = store.derived_keys()
     for shards in (sorted(store.shards().keys() - {FIRST_SHARD}), [FIRST_SHARD]):
@@ -124,7 +127,7 @@ def rebuild(store: Store, convert: Convert, workers: Workers, *, with_bundles: b
 
 
 def _mend_withdrawal_blobs(store: Store, shard: str) -> None:
-    """No run depends on them, so one that the tables cannot give again is given up."""
+    """Remakes lost lists of withdrawn runs from the `withdrawals` table, or else drops them and warns."""
     log = Log(store.objects, shard)
     for receipt in log.between(0, log.head()):
         if lost := [n for n, blob in receipt.withdrawn_runs.items() if not store.blobs.is_sound(blob)]:
@@ -144,8 +147,11 @@ def _table_keys(store: Store, survey: Survey) -> set[str]:
     return keys | {Part(s).key(table) for s in store.shards() for table in SHARD_TABLES} | store.shared.keys()
 
 
-def _start_anew(store: Store, shared: Mapping[Part, str | None]) -> None:
-    """Every shard is first made to lag, so that each puts its share back, even if this command dies."""
+def _reset_shared_files(store: Store, shared: Mapping[Part, str | None]) -> None:
+    """Empties these shared files, for the shards to fill again.
+
+    Every shard's `inputs` file is deleted first, so that all are replayed even if this command is killed.
+    """
     for shard in store.shards() if shared else ():
         with store.objects.lock(shard):
             store.objects.delete([Part(shard).key(INPUTS)])
@@ -154,7 +160,7 @@ def _start_anew(store: Store, shared: Mapping[Part, str | None]) -> None:
 
 
 def _finish(store: Store, convert: Convert, name: str, damaged: bool) -> str | None:
-    """Gives why the shard cannot be finished, which must not hold up the others."""
+    """Brings a shard's tables up to its log. Returns an error's message, so that other shards can go on."""
     shard = Shard(store, name, convert)
     try:
         receipts = [] if damaged or store.is_dry_run else shard.unfinished()
@@ -163,7 +169,7 @@ def _finish(store: Store, convert: Convert, name: str, damaged: bool) -> str | N
         if not (suspects := [source for source in unfinished if _is_large(store, source)]):
             try:
                 shard.catch_up(afresh=damaged)
-            except BaseException as error:  # which a panic of Polars is
+            except BaseException as error:  # a panic in Polars is not an Exception
                 if isinstance(error, StoreError | KeyboardInterrupt | SystemExit) or not (
                     suspects := unfinished
                 ):

@@ -28,7 +28,7 @@ class TableFile(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Names the files, one to a table, that make up a segment of a shard."""
+    """Names one segment of a shard, which has one file in each table."""
 
     shard: str
     segment: int = 0
@@ -86,7 +86,7 @@ def _encode(table: Table, rows: pa.Table, seq: int, state: bytes) -> bytes:
 
 
 def decode(table: Table, data: bytes, columns: Sequence[str] | None = None) -> TableFile | None:
-    """None if it is not intact."""
+    """Reads a whole file's bytes. None if they do not match its checksum."""
     return _read(table, _open(pa.BufferReader(data)), columns, None) if checksums.is_intact(data) else None
 
 
@@ -113,7 +113,7 @@ def _read(
 
 
 def has_prefix_between(source: Any, least: int, greatest: int) -> bool:
-    """Whether a file of the index has one. Only the row groups that may have it are read."""
+    """Whether a file of the index has a prefix in this range. Reads only the row groups that may."""
     _require_sound(source, [])
     file = _open(source)
     ranges = (file.metadata.row_group(n).column(0).statistics for n in range(file.num_row_groups))

@@ -29,7 +29,7 @@ class Refusal(Struct, frozen=True):
 
 
 class Gain(Struct, frozen=True):
-    """A log grew. Its header and its new bytes were found to give exactly the runs that it gained."""
+    """The part of a grown log to read: its header and its new bytes give exactly its new runs."""
 
     since: str  # the id of the earlier version, which holds all its other entries
     known: int  # how many those are
@@ -58,19 +58,19 @@ class Input(Struct, frozen=True, forbid_unknown_fields=True):
     modified_at: datetime | None = None
     copied_from: str | None = None
     moved: bool = False  # no file was left at `copied_from`
-    # The entries that repeat an earlier result, by key. With None, equal entries are always one run.
+    # By key, how many earlier measurements equal an entry. With None, equal entries are always one run.
     repeats: Mapping[str, int] | None = None
     counts_equal_rows: bool = False  # an entry that equals the one before it is a run too
     gain: Gain | None = None
     written_at: str | None = None  # of a public file: the date of the commit that first held its bytes
     kept_rows: str | None = None  # a blob that stands in for reading the file: see `kept_rows.py`
-    # An entry that states its time has one key, whichever commit and branch the file is given.
+    # If set, the commit and branch that the file is given are not in the key of an entry with its own time.
     dated_once: bool = False
     machine: str | None = None  # the one that has a local file at `origin`
 
     @property
     def blobs(self) -> list[str]:
-        """The digests of those that it is read from."""
+        """The digests of the blobs that it is read from."""
         return (
             [] if self.refusal else [*filter(None, [self.digest, self.kept_rows]), *self.attachments.values()]
         )
@@ -87,8 +87,8 @@ class Input(Struct, frozen=True, forbid_unknown_fields=True):
 class Receipt(Struct, frozen=True, forbid_unknown_fields=True):
     """Withdraws some of a shard's inputs, then adds others.
 
-    An input that belongs to another shard has changed its collection. It is passed on to that shard's log
-    once the old runs are gone, by a receipt whose `moved_from` names this one.
+    An input of another shard is one whose collection has changed. Once its old runs are gone, it is forwarded
+    to that shard's log, in a receipt whose `moved_from` names this one.
     """
 
     seq: int
@@ -113,7 +113,7 @@ def seal(body: bytes) -> bytes:
 
 
 def unseal(data: bytes) -> bytes | None:
-    """None if any byte differs from what `seal` gave."""
+    """The JSON inside the envelope. None if its checksum does not match."""
     match = _ENVELOPE.fullmatch(data)
     return match[1] if match and seal(match[1]) == data else None
 
@@ -137,7 +137,7 @@ class Log:
         return heads(self._objects, self.shard).get(self.shard, 0)
 
     def append(self, receipt: Receipt) -> bool:
-        """False if another writer took the number."""
+        """Commits the receipt. False if another writer has taken its number."""
         return self._objects.create(receipt_key(self.shard, receipt.seq), seal(msgspec.json.encode(receipt)))
 
     def append_once(self, receipt: Receipt, after: int = 0) -> None:
@@ -152,10 +152,12 @@ class Log:
             later += self.between(after + len(later), self.head())
 
     def rewrite(self, receipt: Receipt) -> None:
-        """Only for a change that leaves a replay with the same runs."""
+        """Overwrites a receipt. Only for a change after which a replay gives the same runs."""
         self._objects.put({receipt_key(self.shard, receipt.seq): seal(msgspec.json.encode(receipt))})
 
     def between(self, after: int, last: int) -> list[Receipt]:
+        """The receipts after number `after`, up to `last`. One that cannot be read has the action LOST."""
+
         def read_or_lost(seq: int) -> Receipt:
             try:
                 return self.read(seq)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.errors import RawFileError
 from pipeline.records.canonical import digest_bytes
 from pipeline.store import withdrawals
-from pipeline.store.adding import Adding, Piece
+from pipeline.store.adding import BatchEditor, Piece
 from pipeline.store.blobs import Content
 from pipeline.store.columns import TEXT, WITHDRAWALS
 from pipeline.store.contents import ShardTables, segments_in
@@ -24,7 +24,7 @@ Added = dict[str, tuple[Receipt, Input]]  # by input id
 
 
 class Replay:
-    """Applies receipts, and notes what is left for the writer to do.
+    """Applies receipts to the segments, and notes what is left for the writer to do.
 
     An input that cannot be read from raw/ keeps whatever rows it has, and is noted in `state.gaps`.
     """
@@ -41,7 +41,7 @@ class Replay:
     ) -> None:
         self.contents, self.state, self.segments = contents, state, segments
         self.outcomes: dict[str, Outcome] = {}  # by input id
-        self.arrived: set[str] = set()  # those of these inputs that another shard passed on
+        self.arrived: set[str] = set()  # those of these inputs that another shard forwarded
         self.changed: dict[str, bool] = {}  # collections whose runs changed, and whether bundles are wanted
         self.shrunk: set[str] = set()  # collections that lost an input
         self.edited: set[int] = set()  # segments
@@ -56,9 +56,11 @@ class Replay:
     def apply(
         self, receipts: Sequence[Receipt], published: int, stored: Collection[int] | None = None
     ) -> None:
-        """`receipts` follow `contents.seq`. Those up to `published` have had their bundles written.
+        """Applies the receipts that follow `contents.seq`.
 
-        `stored` is for a replay of the whole log: the segments that have any file.
+        Those up to `published` already have their bundles.
+
+        To replay the whole log, give `stored`: the segments that have any file.
         """
         contents, state, afresh = self.contents, self.state, stored is not None
         if afresh:
@@ -125,7 +127,10 @@ class Replay:
             self._change(collection, collection not in self.state.unbundled)
 
     def _clear_strays(self, stored: Collection[int], added: Added, gone: set[str], lost: bool) -> set[str]:
-        """Has each segment lose the rows that the log does not put there. Gives the inputs that are gone."""
+        """Marks for removal the rows that the log does not put in their segment.
+
+        Gives the ids that are gone.
+        """
         self.segments.states.clear()
         found = self.segments.salvage(stored)
         if not lost:  # else an input that the log does not show may be that of the lost receipt
@@ -137,7 +142,7 @@ class Replay:
         return gone
 
     def to_read_again(self, gone: Collection[str]) -> Added:
-        """The inputs whose rows may depend on withdrawn ones: they repeated entries, or restated flags."""
+        """The inputs to read again when these go: those with duplicates, picks or restated flags."""
         again, read = {}, cache(self._log.read)
         collections = {row["collection"] for key, row in self.contents.inputs.items() if key in gone}
         past_a_gone_one: set[str] = set()  # collections
@@ -157,7 +162,10 @@ class Replay:
     def converted(
         self, added: Added, gone: Collection[str], *, note_gaps: bool = True
     ) -> Iterator[list[Converted]]:
-        """Leaves out those that cannot be read from raw/. Of a log that grew, only the gain may be read."""
+        """Converts the added inputs, except those with lost blobs.
+
+        Of a grown log, it may read only the gain.
+        """
         read: set[str] = set()
 
         def holds_its_rest(key: str) -> bool:
@@ -207,7 +215,7 @@ class Replay:
         def is_settled(key: str, segment: int) -> bool:
             return key not in self._unsettled or (key, segment) in self._filled
 
-        adding = Adding(self.segments, batch, is_settled, self._edits)
+        editor = BatchEditor(self.segments, batch, is_settled, self._edits)
         for piece in batch:
             converted, receipt, number, rows = piece
             source = converted.input
@@ -217,22 +225,22 @@ class Replay:
                     self._edits[segment].inputs_out.add(source.id)
             if source.flags_as_of and source.flags_as_of >= self.state.flags_as_of.get(source.collection, ""):
                 self.state.flags_as_of[source.collection] = source.flags_as_of
-                adding.restate_flags(rows, piece.segment)
+                editor.restate_flags(rows, piece.segment)
             self._store.blobs.put({digest_bytes(data): data for data in rows.evidence})
-            self._counted[source.id].count(rows, adding.add(piece))
+            self._counted[source.id].count(rows, editor.add(piece))
             self._filled.add((source.id, piece.segment))
             if piece.is_last:
                 self._finish(converted, receipt, published, afresh)
-        self._store.shared.add(adding.place_resources())
+        self._store.shared.add(editor.place_resources())
         # A run leaves one file before it enters another, so that no reader sees it twice.
-        for segment, keys in adding.moving.items():
+        for segment, keys in editor.moving.items():
             self._edit(segment, Edit(keys_out=keys))
 
     def _finish(self, converted: Converted, receipt: Receipt, published: int, afresh: bool) -> None:
         source = converted.input
         self.contents.finish(converted, receipt, outcome := self._counted.pop(source.id))
         self._unsettled.discard(source.id)
-        if afresh:  # today's readers may give other digests than the ones that its bundles hold
+        if afresh:  # the installed readers may give other digests than the ones that its bundles hold
             self._change(
                 source.collection, receipt.seq <= published and source.collection not in self.state.unbundled
             )
@@ -252,7 +260,7 @@ class Replay:
                     self.state.gaps[digest] = error.key
 
     def _make_edits(self) -> None:
-        """The later segments of a large input wait for their slices."""
+        """Writes the pending edits, except to segments that still wait for a slice of a large input."""
         waiting = {
             n
             for key in self._counted
@@ -271,7 +279,7 @@ class Replay:
 
 
 def _in_batches(converted: Sequence[Converted], added: Added) -> Iterator[list[Piece]]:
-    """As many slices at a time as may be held in memory together."""
+    """The inputs' slices, in batches that fit in memory."""
     batch: list[Piece] = []
     size = 0
     for each in converted:

@@ -54,7 +54,7 @@ class Converted(ABC):
 
     @abstractmethod
     def slices(self) -> Iterator[Rows]:
-        """One for each of `sizes`."""
+        """Its rows, in one slice for each of `sizes`."""
 
 
 # Gives the inputs in their order, as many at a time as may be held in memory together.
@@ -62,7 +62,7 @@ Convert = Callable[[Iterable[tuple[Input, Content]]], Iterator[list[Converted]]]
 
 
 def size_of(runs: int, small_rows: int) -> int:
-    """What rows cost to hold and to write, counted in runs."""
+    """The cost of holding and writing rows, counted in runs. `small_rows` are samples and rejects."""
     return runs + small_rows // _SMALL_ROWS_A_RUN
 
 
@@ -114,7 +114,7 @@ class Outcome:
 
     @classmethod
     def of(cls, converted: Converted) -> Self:
-        """With none of its runs counted yet."""
+        """The outcome of an input, before any of its runs are counted."""
         source, known = converted.input, len(converted.picks) + converted.known_unread
         return cls(source.origin, source.format, source.collection, known=known, error=converted.error)
 

@@ -1,7 +1,7 @@
 """A shard's rows, in segments: groups of files with fixed names, which a write replaces one at a time.
 
-An input's rows lie in the segments that its receipt names. An edit takes out whatever rows its inputs
-have there before it adds any, so it can be made again after a crash at any point.
+An input's rows are in the segments that its receipt names. An edit removes its inputs' rows before it adds
+any, so it can be repeated after a crash at any point.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -46,11 +46,11 @@ _SLICES_A_SEGMENT = 2
 
 
 class Unsound(Exception):
-    """A file is lost, damaged, or not of the age that the shard's `inputs` file implies."""
+    """A file is lost or damaged, or is older or newer than the shard's `inputs` file says."""
 
 
 class Ahead(Unsound):
-    """A file reflects a later receipt, the first argument, than the one that is being applied."""
+    """A file reflects a later receipt than the one being applied. The argument is that receipt's number."""
 
 
 @dataclass
@@ -65,7 +65,10 @@ class Edit:
 
 
 class Segments:
-    """As of receipt `seq`. With `salvaging`, a file that cannot be read counts as empty."""
+    """A shard's segments as of receipt `seq`.
+
+    With `salvaging`, a file that cannot be read counts as empty.
+    """
 
     def __init__(
         self,
@@ -95,7 +98,7 @@ class Segments:
             )
 
     def overlapping(self, runs: pa.Table) -> list[int]:
-        """The segments that may hold one of these runs: a key and a digest both cover the external id."""
+        """The segments that may hold one of these runs, going by their ranges of external ids."""
         ranges = [_id_range(batch["external_id"]) for batch in runs.select(["external_id"]).to_batches()]
         return [
             number
@@ -135,7 +138,7 @@ class Segments:
         columns: Sequence[str],
         first: int | None = None,
     ) -> pa.Table:
-        """Those of these resources that the segments of these collections hold. `first` may have them all."""
+        """Finds these digests among the collections' own resources. It looks in segment `first` first."""
         found = [RESOURCES.empty.select(columns)]
         for rows in self.read(RESOURCES, [] if first is None else [first], columns):
             found.append(rows := among(rows, "digest", digests))
@@ -155,7 +158,10 @@ class Segments:
         return pa.concat_tables(found)
 
     def salvage(self, numbers: Iterable[int]) -> dict[int, set[str]]:
-        """Learns each segment's state from its files. Gives the inputs that have rows in it."""
+        """Works out each segment's state from its files.
+
+        Gives, by segment, the inputs that have rows in it.
+        """
         inputs = {}
         for number in numbers:
             self.states[number] = SegmentState()
@@ -170,7 +176,10 @@ class Segments:
         return inputs
 
     def edit(self, number: int, edit: Edit, order: pa.Array) -> None:
-        """`order` has the ids of the shard's inputs. Resources are only added here; see `prune`."""
+        """Applies an edit, with rows sorted by the input ids in `order`.
+
+        It removes no resource: see `prune`.
+        """
         tables, versions = self._load(number)
         runs = not_among(tables[RUNS], "input_id", pa.array(edit.inputs_out, TEXT))
         tables[RUNS] = runs = not_among(runs, "measurement_key", pa.array(edit.keys_out, TEXT))
@@ -190,7 +199,7 @@ class Segments:
         self._write(number, tables, versions, (*SEGMENT_TABLES, INDEX))
 
     def prune(self) -> None:
-        """Takes out the resources that no run refers to any more. Only once every edit has been made."""
+        """Removes the resources that no run refers to any more. Call it after all edits."""
         for number in self._lenders():
             (resources,) = self.read(RESOURCES, [number], RESOURCES.schema.names)
             if len(unused := self._unused(resources, [number, *self.states.keys() - {number}])):
@@ -199,7 +208,7 @@ class Segments:
                 self._write(number, tables, versions, (IMPLEMENTATIONS, RESOURCES, INDEX))
 
     def _unused(self, resources: pa.Table, numbers: Sequence[int]) -> pa.Table:
-        """Those that no run of these segments refers to."""
+        """The resources that no run of these segments refers to."""
         for number in numbers:
             if not len(resources):
                 break
@@ -229,7 +238,12 @@ class Segments:
         return tables, versions
 
     def _usable(self, number: int, seq: int | None) -> bool:
-        """`seq` is that of one of the segment's files, or None if it cannot be read."""
+        """Whether a segment's file, written as of `seq`, can be used.
+
+        Raises Unsound if it should be and is not.
+
+        `seq` is None for a file that cannot be read.
+        """
         if seq is not None and seq > self.seq:
             raise Ahead(seq)
         # A segment that no state describes is new, though a killed writer may have begun it.
@@ -274,7 +288,7 @@ def _id_range(ids: pa.Array | pa.ChunkedArray) -> tuple[str, str]:
 
 
 def _in_groups(numbers: Sequence[int], states: dict[int, SegmentState]) -> Iterator[list[int]]:
-    """A look-up builds a hash table, so it covers as many segments as can be held at once."""
+    """Groups segments so that one hash look-up covers as many as fit in memory."""
     group: list[int] = []
     size = 0
     for number in numbers:
@@ -305,7 +319,7 @@ def place(
     states: Mapping[int, SegmentState],
     gone: Sequence[Mapping[str, Any]],
 ) -> dict[str, Any]:
-    """The receipt's `segments` and `spans`.
+    """Chooses the segments of new inputs, as the `segments` and `spans` of their receipt.
 
     `inputs` come with the sizes of their slices. `gone` are the rows of `inputs` that the receipt withdraws.
     """

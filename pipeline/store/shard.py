@@ -32,7 +32,7 @@ from pipeline.store.survey import ShardState, StoredInput, state_in
 LARGE_BYTES = 256 * 1024
 
 _ATTEMPTS = 200
-_ABANDONED = "another command took this write for a dead one, and undid it. Ingest the file again."
+_ABANDONED = "another command assumed that this one had died, and undid its write. Ingest the file again."
 
 T = TypeVar("T")
 
@@ -42,9 +42,10 @@ class Overtaken(Exception):
 
 
 class Shard:
-    """Any of these calls first finishes what an earlier writer left undone.
+    """Writes to one shard. Each method first finishes what an earlier writer left undone.
 
-    In a `with` block, it keeps other writers out from one call to the next, where the store has locks.
+    On disk, a `with` block holds the shard's lock across calls. After `inputs`, `runs_like` or
+    `may_have_runs_of`, the next `commit` raises Overtaken if another writer has committed in between.
     """
 
     def __init__(self, store: Store, name: str, convert: Convert) -> None:
@@ -57,9 +58,7 @@ class Shard:
         self._contested: set[str] = set()  # collections whose bundles a failed attempt may have left stale
         self._lock: AbstractContextManager[object] | None = None
         self._looked_at: Replay | None = None
-        self.runs_withdrawn: Counter[str] = (
-            Counter()
-        )  # by input id, those that the last commit did not bring back
+        self.runs_withdrawn = Counter[str]()  # by input id, the runs that the last commit removed for good
 
     def __enter__(self) -> Self:
         self._store.require_writable()
@@ -73,7 +72,7 @@ class Shard:
             lock.__exit__(None, None, None)
 
     def may_have_runs_of(self, collections: Collection[str]) -> bool:
-        """As for `runs_like`, the next `commit` raises Overtaken if the shard has changed since."""
+        """Whether any segment has runs of these collections."""
         return bool(self._retry_on_conflict(lambda: self._look().segments.of(collections)))
 
     def _look(self) -> Replay:
@@ -81,19 +80,16 @@ class Shard:
         return self._looked_at
 
     def inputs(self) -> Mapping[str, Mapping[str, Any]]:
-        """Its rows of `inputs`, by id. The next `commit` raises Overtaken if the shard has changed since."""
+        """Its rows of `inputs`, by id."""
         return self._retry_on_conflict(self._look).contents.inputs
 
     def successors(self, stored: StoredInput) -> Sequence[Input]:
-        """What the receipt that withdrew an input has added."""
+        """The inputs that were added by the receipt that withdrew `stored`."""
         later = self._log().between(stored.receipt, self._log().head())
         return next((each.inputs for each in reversed(later) if stored.id in each.withdrawn), ())
 
     def runs_like(self, runs: pa.Table, by: str, columns: Sequence[str]) -> pa.Table:
-        """These columns of the stored runs that equal one of `runs` in the column `by`.
-
-        The next `commit` raises Overtaken if the shard has changed since.
-        """
+        """These columns of the stored runs that equal one of `runs` in the column `by`."""
         return self._retry_on_conflict(
             lambda: self._look().segments.holding(runs, columns, [by]).select(columns)
         )
@@ -147,7 +143,7 @@ class Shard:
         return outcomes
 
     def _abandoned(self, receipt: Receipt) -> list[Input]:
-        """Where the store has no locks, nothing shows another command that this one is alive."""
+        """The inputs of our receipt that another command has undone, having taken this one for dead."""
         if not self._store.objects.version(receipt_key(self.name, receipt.seq + 1)):
             return []
         undone = {
@@ -165,7 +161,7 @@ class Shard:
         self._retry_on_conflict(lambda: self._bundle(self._caught_up(), bundled))
 
     def unfinished(self) -> list[Receipt]:
-        """The receipts that the tables do not reflect, where those can tell. No writer has reported them."""
+        """The receipts that the tables do not reflect yet. Empty if the `inputs` file cannot be read."""
         file, _ = self._store.table_files.whole(INPUTS, Part(self.name))
         return self._log().between(file.seq, self._log().head()) if file else []
 
@@ -207,7 +203,7 @@ class Shard:
                 )
                 self._write_table(INPUTS, replay.contents, replay.state.encode())
                 replay = self._load()[0]
-            self._afresh(replay)
+            self._replay_all(replay)
 
         self._retry_on_conflict(attempt)
 
@@ -220,7 +216,7 @@ class Shard:
             lost = replay.contents.seq == len(receipts) and self._lost_from_raw(receipts)
             if lost and self._is_whole(replay.state):  # the tables are better than what raw/ gives
                 raise RawFileError(self._store.location, lost)
-            self._afresh(replay, rebuilding_bundles=bundles)
+            self._replay_all(replay, rebuilding_bundles=bundles)
 
         self._retry_on_conflict(attempt)
 
@@ -244,7 +240,7 @@ class Shard:
         return Log(self._store.objects, self.name)
 
     def _load(self) -> tuple[Replay, bool]:
-        """The shard as its `inputs` file has it, and whether that can be built upon."""
+        """The shard as its `inputs` file has it, and whether new receipts can be applied on top of that."""
         files: dict[Table, TableFile | None] = {}
         for table in reversed(SHARD_TABLES):
             files[table], self._versions[table] = self._store.table_files.whole(table, Part(self.name))
@@ -270,12 +266,15 @@ class Shard:
         return Replay(self._store, self._log(), self._convert, self._ready, contents, state, segments)
 
     def _caught_up(self) -> Replay:
-        """Applies one receipt at a time, so that writers who overlap all make the same changes."""
+        """The shard with its whole log applied.
+
+        It goes one receipt at a time, so overlapping writers agree.
+        """
         (replay, sound), head = self._load(), self._log().head()
         if not (head or any(self._versions.values()) or self.name == FIRST_SHARD or self._has_runs()):
             return replay  # a new shard
         if not sound or self._distrusted or replay.contents.seq > head:
-            return self._afresh(replay)
+            return self._replay_all(replay)
         receipts = self._log().between(replay.contents.seq, head)
         # An input that was abandoned must not be read.
         added = {source.id for receipt in receipts for source in receipt.inputs}
@@ -284,7 +283,7 @@ class Shard:
             for receipt in receipts
             for key in receipt.withdrawn
         ):
-            return self._afresh(replay)
+            return self._replay_all(replay)
         for receipt in receipts:
             replay = self._applied(replay, [receipt])
         return replay
@@ -298,7 +297,7 @@ class Shard:
         replay.apply(receipts, published)
         return self._publish(replay)
 
-    def _afresh(self, old: Replay, rebuilding_bundles: bool | None = None) -> Replay:
+    def _replay_all(self, old: Replay, rebuilding_bundles: bool | None = None) -> Replay:
         """Replays the whole log over whatever the files still hold."""
         log, published = self._log(), old.contents.seq
         stored = {part.segment for table in SEGMENT_TABLES for part in self._parts(table)}
@@ -403,14 +402,14 @@ class Shard:
             self._publish(replay)
 
     def _publish(self, replay: Replay, mend: bool = False) -> Replay:
-        """Gives the shard as it then is."""
+        """Writes bundles, forwards moved inputs, and replaces `inputs`. Gives the shard as it then is."""
         contents, state = replay.contents, replay.state
         self._outcomes |= replay.outcomes
         self._arrived |= replay.arrived
         self._write_bundles(replay, mend)
         for receipt in replay.moves:
-            self._pass_on(receipt)
-        # `inputs` goes last, as its age is what tells the next command that nothing is left to do.
+            self._forward(receipt)
+        # `inputs` goes last, as its `seq` tells the next command that nothing is left to do.
         self._write_table(TUNING_PICKS, contents)
         self._write_table(INPUTS, contents, state.encode())
         self._contested = set()
@@ -443,7 +442,8 @@ class Shard:
                 bundles.synchronise(objects, collection, number, packed, own, mend)
             unbundled.discard(collection)
 
-    def _pass_on(self, receipt: Receipt) -> None:
+    def _forward(self, receipt: Receipt) -> None:
+        """Forwards the inputs of a receipt that belong to other shards to their logs."""
         mark = f"{self.name}/{receipt.seq}"
         for shard in {source.shard for source in receipt.inputs} - {self.name}:
             inputs = tuple(source for source in receipt.inputs if source.shard == shard)

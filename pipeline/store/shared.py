@@ -1,6 +1,6 @@
 """The resources that many collections use, each kept once, with their flat tables.
 
-They lie in numbered files. Only the last one grows, until it is full, and no row is ever changed.
+They are in numbered files. Only the last one grows, until it is full, and no row is ever changed.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.records.resource import ResourceText, with_own_name
+from pipeline.records.resource import ResourceText, with_unique_name
 from pipeline.store import flat, parquet
 from pipeline.store.arrays import among, are_in, fingerprints_of, first_of_each, not_among, prefixes_of
 from pipeline.store.backends.objects import Conflict, Objects
@@ -20,13 +20,13 @@ from pipeline.store.files import TableFiles, index_of
 from pipeline.store.parquet import SHARED, Part
 from pipeline.store.rows import segment_runs
 
-# What is made from a file of `resources`. The `seq` of each is the number of that file's rows that it covers.
+# The tables that are made from a file of `resources`. Their `seq` is how many of its rows they cover.
 COMPANIONS = (*FLAT_TABLES, INDEX)
 FIRST = Part(SHARED)
 
 
 def by_digest(rows: pa.Table) -> dict[str, ResourceText]:
-    """Rows of `resources`."""
+    """Rows of `resources`, as a dict by digest."""
     texts = map(ResourceText, rows["kind"].to_pylist(), rows["manifest"].cast(pa.binary()).to_pylist())
     return dict(zip(rows["digest"].to_pylist(), texts, strict=True))
 
@@ -40,18 +40,18 @@ class SharedResources:
         self._objects, self._files = objects, files
 
     def parts(self) -> list[Part]:
-        """With any whose file of `resources` is lost."""
+        """The shared parts in order, including any whose file of `resources` is lost."""
         last = max([FIRST, *self._files.parts(flat.SHARED_ONLY)])
         while self._objects.version(Part(SHARED, last.segment + 1).key(RESOURCES)):
             last = Part(SHARED, last.segment + 1)
         return [Part(SHARED, number) for number in range(last.segment + 1)]
 
     def find(self, digests: pa.Array, columns: Sequence[str] = RESOURCES.schema.names) -> pa.Table:
-        """Those of these resources that are here. Raises StoreError for a damaged file."""
+        """The rows of those of these digests that are here. Raises StoreError for a damaged file."""
         return self._find(self.parts(), digests, columns)
 
     def holds(self, digests: pa.Array) -> pa.Array:
-        """Whether each is here. Only an erasure takes rows out, so a true answer stays true."""
+        """Whether each digest is here. Only an erasure removes rows, so a true answer stays true."""
         return pc.is_in(digests, self.find(digests, ["digest"])["digest"])
 
     def _find(self, parts: list[Part], digests: pa.Array, columns: Sequence[str]) -> pa.Table:
@@ -64,16 +64,16 @@ class SharedResources:
         return pa.concat_tables(found)
 
     def add(self, rows: pa.Table) -> None:
-        """Also finishes what an earlier writer left undone."""
+        """Adds the rows that are new. Also finishes what an earlier writer left undone."""
         while True:
             with self._objects.lock(SHARED), suppress(Conflict):
                 parts = self.parts()
                 last, count = parts[-1], self._complete(parts[-1])
                 held = self._find(parts, rows["digest"].combine_chunks(), ["digest"])["digest"]
                 if len(new := not_among(rows, "digest", held)):
-                    # Like manifests lie together, which compresses best.
+                    # Similar manifests compress best side by side.
                     new = new.sort_by([("kind", "ascending"), ("manifest", "ascending")])
-                    self._append(last, count, with_own_names(first_of_each(new, "digest")))
+                    self._append(last, count, with_unique_names(first_of_each(new, "digest")))
                 return
 
     def _append(self, last: Part, count: int, new: pa.Table) -> None:
@@ -98,7 +98,7 @@ class SharedResources:
         return count
 
     def remake(self, tables: Sequence[Table], part: Part) -> None:
-        """Makes these flat tables of one file of `resources` anew."""
+        """Makes these flat tables again, for one file of `resources`."""
         self._make_companions(part, tables, afresh=True)
 
     def _make_companions(
@@ -134,7 +134,7 @@ class SharedResources:
         return held[is_used]
 
     def keep_only(self, used: NDArray[np.uint64]) -> None:
-        """Takes out every other resource. No writer may be at work."""
+        """Removes every resource whose fingerprint is not in `used`. No writer may be at work."""
         with self._objects.lock(SHARED):
             for part in self.parts():
                 file, version = self._files.whole(RESOURCES, part)
@@ -156,7 +156,7 @@ class SharedResources:
         }
 
     def empty(self, part: Part, version: str | None) -> None:
-        """Starts a file anew, unless another writer already has."""
+        """Replaces a file by an empty one, unless another writer has changed it since `version`."""
         with self._objects.lock(SHARED), suppress(Conflict):
             if self._objects.version(part.key(RESOURCES)) == version:
                 self._objects.delete(part.key(table) for table in COMPANIONS)
@@ -176,7 +176,7 @@ class SharedResources:
         return [part.key(table) for table, own in lacking.items() for part in sorted(own)]
 
     def complete(self, *, afresh: bool = False) -> None:
-        """Makes what is missing or stale, or with `afresh` all that can be made from `resources`."""
+        """Remakes the companions that are missing or stale, and with `afresh` also those that are damaged."""
         with self._objects.lock(SHARED), suppress(Conflict):
             # An index outlives a deleted tables/, and would be taken for that of the next file of its name.
             indexed = {part for part in self._files.parts(INDEX) if part.is_shared}
@@ -194,13 +194,13 @@ class SharedResources:
             self._objects.put({FIRST.key(GPUS): parquet.encode(GPUS, flat.gpus(), 0)})
 
 
-def with_own_names(rows: pa.Table) -> pa.Table:
-    """With a name of its own for each operation."""
+def with_unique_names(rows: pa.Table) -> pa.Table:
+    """Rows of `resources`, with a unique name for each operation."""
     is_operation = pc.equal(rows["kind"], "OperationSpec").combine_chunks()
     if not is_operation.true_count:
         return rows
     renamed = [
-        with_own_name(digest, text) for digest, (_, text) in by_digest(rows.filter(is_operation)).items()
+        with_unique_name(digest, text) for digest, (_, text) in by_digest(rows.filter(is_operation)).items()
     ]
     texts = pc.replace_with_mask(
         rows["manifest"].combine_chunks(), is_operation, RESOURCES.columns[2].array(renamed)

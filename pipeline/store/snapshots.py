@@ -19,7 +19,6 @@ from pipeline.records.privacy import name_without_private
 from pipeline.store import checksums, croissant
 from pipeline.store.backends.objects import Objects, overlapped
 from pipeline.store.columns import TABLES
-from pipeline.store.freezing import copy_tables, leave_out_private
 from pipeline.store.receipts import shard_of
 from pipeline.store.rows import Convert
 from pipeline.store.store import CHECKSUMS_KEY, RESTORE_SNAPSHOT, Store
@@ -44,12 +43,12 @@ class Snapshot(NamedTuple):
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise UsageError(
-            f"{name!r} is no name for a snapshot. Use letters, digits, '.', '_' and '-', as in v1.0."
+            f"{name!r} is not a valid name for a snapshot. Use letters, digits, '.', '_' and '-', as in v1.0."
         )
 
 
 def names(store: Store) -> list[str]:
-    """Those that were finished, with any that has lost files since."""
+    """The names of the finished snapshots, including any that has lost files since."""
     return [name for name, files in _folders(store).items() if not _is_unfinished(files)]
 
 
@@ -86,7 +85,7 @@ def citation(store: Store) -> dict[str, str] | None:
 
 
 def listed(store: Store) -> tuple[list[Snapshot], list[str]]:
-    """Oldest first, and why any other cannot be listed."""
+    """The snapshots, oldest first, and an error for each one that cannot be listed."""
     found, faults = [], []
     for name in names(store):
         try:
@@ -98,7 +97,7 @@ def listed(store: Store) -> tuple[list[Snapshot], list[str]]:
 
 
 def _summary(objects: Objects) -> croissant.Identity:
-    """Raises StoreError unless the description is intact, and is of this SHA256SUMS."""
+    """Reads a snapshot's description. Raises StoreError if it is damaged, or does not match SHA256SUMS."""
     about, stated, sums = map(objects.get, (croissant.KEY, _DESCRIPTION_CHECKSUM, CHECKSUMS_KEY))
     summary = about and croissant.identity_in(about.data)
     if not about or not summary or (stated and stated.data != _checksum_line(about.data)):
@@ -115,7 +114,9 @@ def _checksum_line(description: bytes) -> bytes:
 
 
 def take(store: Store, convert: Convert, survey: Survey, name: str, collections: Collection[str]) -> Snapshot:
-    """Of these collections, or with none of the whole store."""
+    """Makes a snapshot of these collections, or of the whole store if none are given."""
+    from pipeline.store.freezing import copy_tables, leave_out_private
+
     objects, folder = store.objects, f"{PREFIX}/{name}"
     if survey.gaps:
         raise StoreError(f"the store is incomplete, so no snapshot was made: {survey.gaps[0]}")
@@ -129,7 +130,7 @@ def take(store: Store, convert: Convert, survey: Survey, name: str, collections:
                 "Choose the others with --collection, or ingest its files again with --set collection=NAME."
             )
     with objects.lock(PREFIX):
-        # With no locks, one of another name may be in the making.
+        # S3 has no locks, so another command may be making a snapshot of another name.
         clear_unfinished(store, name if objects.remote else None)
         if objects.keys(folder):
             raise LedgerError(
@@ -149,7 +150,7 @@ def take(store: Store, convert: Convert, survey: Survey, name: str, collections:
 
 
 def clear_unfinished(store: Store, only: str | None = None) -> None:
-    """Deletes what killed commands left. Call it under the lock PREFIX."""
+    """Deletes the snapshots that killed commands left unfinished. Call it under the lock named PREFIX."""
     for name, files in _folders(store).items():
         if only in (None, name) and _is_unfinished(files):
             _clear(store.objects, f"{PREFIX}/{name}")
@@ -197,7 +198,7 @@ def checksums_in(objects: Objects) -> dict[str, str]:
 
 
 def survey_of(snapshot: Store) -> Survey:
-    """Its `gaps` name the files that are lost, gained or damaged, as far as one look shows."""
+    """Surveys a snapshot. Its `gaps` name files that are missing, extra or plainly damaged."""
     survey = snapshot.survey()
     survey.gaps = [*listing_faults(snapshot)] or [
         f"{snapshot.location}/{key} is damaged. {RESTORE_SNAPSHOT}" for key in survey.unreadable
@@ -206,7 +207,7 @@ def survey_of(snapshot: Store) -> Survey:
 
 
 def listing_faults(snapshot: Store, *, described: bool = False) -> Iterator[str]:
-    """A question needs no description, unless `described`."""
+    """Where a snapshot's files differ from its list. With `described`, a lost description is a fault too."""
     if described or snapshot.objects.version(croissant.KEY):
         try:
             _summary(snapshot.objects)

@@ -42,7 +42,7 @@ __all__ = ["FORMAT_VERSION", "Location", "Part", "Store", "locate"]
 
 FORMAT_VERSION = 3
 FORMAT_KEY = "raw/format.json"
-# A snapshot has this in the place of raw/.
+# A snapshot has this file, and no raw/.
 CHECKSUMS_KEY = "SHA256SUMS"
 RESTORE_SNAPSHOT = "Restore it from another copy of the snapshot."
 ERASURE_KEY = ".kledger/erasure.json"
@@ -71,14 +71,14 @@ class Erasure(msgspec.Struct, frozen=True):
 
 
 class Files(NamedTuple):
-    """For a query engine."""
+    """A table's files, for Polars or DuckDB to read."""
 
     addresses: list[str]  # paths or URLs
     require_sound: Callable[[Collection[str]], None]  # call it with the columns that the engine reads
 
 
 class Store:
-    """Use `Store.open`. Tables are written by `Shard`."""
+    """Reads a store. Make one with `Store.open`, and write its tables through `Shard`."""
 
     def __init__(self, location: Location = None, objects: Objects | None = None) -> None:
         self.objects = objects or open_objects(locate(location))
@@ -86,7 +86,7 @@ class Store:
         self.location = self.objects.location
         self.format = FORMAT_VERSION
         self.frozen = False  # it is a snapshot
-        self.is_migrating = False  # it names today's format, and some files may still be of an earlier one
+        self.is_migrating = False  # it names the current format, but some files may be of an earlier one
         self.is_dry_run = objects is not None
         self.last_erasure = Erasure()  # as of its opening
         self.blobs = blobs.Blobs(self.objects)
@@ -109,7 +109,7 @@ class Store:
             keys = (key for folder in ("raw", "tables", "bundles") for key in store.objects.keys(folder))
             if (foreign := next(keys, None)) and not store.exists():
                 raise StoreError(
-                    f"{store.location} is no store, as it lacks {FORMAT_KEY}, but it holds {foreign}. "
+                    f"{store.location} is not a store, as it lacks {FORMAT_KEY}, but it holds {foreign}. "
                     "Choose another place."
                 )
             store.objects.create(FORMAT_KEY, _FORMAT_TEXT % FORMAT_VERSION)
@@ -127,7 +127,10 @@ class Store:
             yield store
 
     def exists(self) -> bool:
-        """Also learns its format. Raises StoreError for one that this version cannot read."""
+        """Whether there is a store or a snapshot here.
+
+        Also reads its format, and raises StoreError if too new.
+        """
         if (stored := self.objects.get(FORMAT_KEY)) is None:
             self.frozen = all(map(self.objects.version, (CHECKSUMS_KEY, Part(FIRST_SHARD).key(INPUTS))))
             if self.frozen:
@@ -157,7 +160,7 @@ class Store:
             raise StoreError(f"{self.location} is of store format {self.format}, and could not be migrated.")
 
     def name_format(self, *, migrating: bool) -> None:
-        """Today's format keeps earlier versions out."""
+        """Writes the current format into raw/format.json, after which earlier versions refuse the store."""
         self.objects.put({FORMAT_KEY: (_MIGRATING_TEXT if migrating else _FORMAT_TEXT) % FORMAT_VERSION})
         self.format, self.is_migrating = FORMAT_VERSION, migrating
 
@@ -210,7 +213,10 @@ class Store:
         return Erasure()
 
     def require_no_erasure(self) -> None:
-        """An erasure may have taken blobs and resources that this command has found to be there."""
+        """Raises StoreError if an erasure has begun since the store was opened.
+
+        It may have deleted blobs and resources that this command relies on.
+        """
         if (erasure := self.erasure()).pending or erasure != self.last_erasure:
             raise StoreError(f"kledger remove --erase has run on {self.location} meanwhile. Run this again.")
 
@@ -221,7 +227,7 @@ class Store:
         return bool((stored := self.objects.get(key)) and receipts.unseal(stored.data))
 
     def input(self, stored: StoredInput) -> Input:
-        """The whole of it, from its receipt."""
+        """The full record of a stored input, from its receipt."""
         return receipts.Log(self.objects, stored.shard).input(stored.receipt, stored.id)
 
     def machines(self, inputs: Collection[StoredInput]) -> dict[str, str]:
@@ -286,7 +292,7 @@ class Store:
 
     def _parts(self, table: str) -> list[Part]:
         if table not in TABLES:
-            raise UsageError(f'"{table}" is no table. The tables are {", ".join(TABLES)}.')
+            raise UsageError(f'"{table}" is not a table. The tables are {", ".join(TABLES)}.')
         return self.table_files.parts(TABLES[table])
 
     def files(self, table: str, parts: Collection[Part] | None = None) -> "Files":
@@ -304,9 +310,9 @@ class Store:
     def scan(
         self, table: str, *, collections: Collection[str] | None = None, parts: Collection[Part] | None = None
     ) -> "pl.LazyFrame":
-        """`collections` or `parts` choose the files that are read. Other rows in those files come too.
+        """A table as a lazy frame. Collecting it raises StoreError if a column that it needs is damaged.
 
-        Collecting it raises StoreError if a column that it needs is damaged.
+        `collections` or `parts` choose the files to read, and do not filter the rows in them.
         """
         import polars as pl
         from polars.io.plugins import register_io_source
@@ -343,7 +349,7 @@ class Store:
         return found
 
     def table_versions(self) -> dict[str, str]:
-        """Changes when a table's file is replaced."""
+        """The version of every table file, by key."""
         return self.objects.versions("tables")
 
     def require_sound_tables(self) -> None:
@@ -353,7 +359,7 @@ class Store:
                     raise self.table_files.damaged(table, part)
 
     def derived_keys(self) -> list[str]:
-        """What the globs of tables and bundles take in."""
+        """The keys of all Parquet files and bundles, including any that the store did not write."""
         folders = ("tables", parquet.folder_of(INDEX))
         tables = [key for folder in folders for key in self.objects.keys(folder) if key.endswith(".parquet")]
         return tables + [key for key in self.objects.keys(bundles.PREFIX) if key.endswith(".json")]
@@ -362,7 +368,7 @@ class Store:
         return [key for key in self.objects.keys(bundles.folder_of(collection)) if key.endswith(".json")]
 
     def update_folder_names(self, update: Callable[[dict[str, str]], dict[str, str]]) -> dict[str, str]:
-        """Changes the collections that folders have claimed, so that overlapping writers agree on them."""
+        """Atomically updates the collection names that folders claim, so that all writers agree."""
         while True:
             with self.objects.lock("folder-names"), suppress(Conflict):
                 stored, claimed = self.objects.get(_FOLDER_NAMES_KEY), {}
@@ -375,7 +381,7 @@ class Store:
                 return names
 
     def cached(self, key: str) -> bytes | None:
-        """From `cache/`, which may be deleted at any time."""
+        """An entry of `cache/`, which may be deleted at any time."""
         return stored.data if (stored := self.objects.get(f"cache/{key}")) else None
 
     def cache(self, key: str, data: bytes) -> None:

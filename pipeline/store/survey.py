@@ -73,7 +73,7 @@ class ShardState(Struct):
     unbundled: set[str] = set()  # collections whose bundles lag their runs
     removed: dict[str, list[str | None]] = {}  # withdrawn digests by origin
     flags_as_of: dict[str, str] = {}  # by collection
-    gaps: dict[str, str] = {}  # the unreadable file of raw/, by the input or receipt that it is of
+    gaps: dict[str, str] = {}  # keys of unreadable files in raw/, by the input or receipt that needs them
     segments: dict[int, SegmentState] = {}
     undoing: Receipt | None = None  # must be in the log before anything more is applied: see `Shard.abandon`
 

@@ -52,6 +52,8 @@ _KEY_BYTES = 16
 
 @dataclass
 class Verification:
+    """What `verify` has checked and found."""
+
     faults: list[str] = field(default_factory=list)
     checked: Counter[str] = field(default_factory=Counter)
     blobs_needed: set[str] = field(default_factory=set)
@@ -70,7 +72,10 @@ class Verification:
         self.faults += [f"{store.location}/{key}: {fault}. Run kledger rebuild." for fault in some]
 
     def read(self, store: Store, table: Table, part: Part) -> TableFile | None:
-        """A file that belongs in the store, if it is sound."""
+        """Reads a file and notes that it belongs in the store.
+
+        If it is damaged, notes a fault and gives None.
+        """
         self.files.add(part.key(table))
         file, version = store.table_files.whole(table, part)
         if file is None:
@@ -140,7 +145,7 @@ def _check_shared(store: Store, part: Part) -> Verification:
 
 
 def check_shard(store: Store, shard: str) -> Verification:
-    """A shard that is being written looks faulty, so one that changes meanwhile is checked again."""
+    """Checks a shard. One that is being written looks faulty, so it is checked again if it has changed."""
     log, marker = Log(store.objects, shard), Part(shard).key(INPUTS)
     findings = ShardCheck(store, shard).findings
     for _ in range(_RECHECKS):
@@ -159,7 +164,10 @@ def check_shard(store: Store, shard: str) -> Verification:
 
 
 def verify_snapshot(snapshot: Store, hashes: dict[str, str] | None = None) -> Verification:
-    """`hashes` are by version. Snapshots of one store share most of their files, which are read once."""
+    """Checks a snapshot's files against SHA256SUMS.
+
+    `hashes` caches checksums by file version, since the snapshots of one store share most of their files.
+    """
     sums, objects = snapshots.checksums_in(snapshot.objects), snapshot.objects
     known, versions = {} if hashes is None else hashes, objects.versions("tables") | objects.versions("index")
 
@@ -189,6 +197,8 @@ def _faults_of_snapshots(store: Store) -> Iterator[str]:
 
 
 class ShardCheck:
+    """Checks one shard's log, rows and bundles, a segment at a time. The result is in `findings`."""
+
     def __init__(self, store: Store, shard: str) -> None:
         self.findings = findings = Verification()
         self._store, self._shard = store, shard
@@ -220,9 +230,9 @@ class ShardCheck:
         self.findings.blame(self._store, key, faults)
 
     def _check_log(self, log: Log, head: int) -> set[str]:
-        """Gives the collections that it names."""
+        """Checks the receipts, notes the blobs that they need, and gives the collections that they name."""
         collections: set[str] = set()
-        needed: dict[str, list[str]] = {}  # blobs, by the input that stands on them
+        needed: dict[str, list[str]] = {}  # blobs, by the input that needs them
         for seq in range(1, head + 1):
             try:
                 receipt = log.read(seq)
@@ -240,7 +250,7 @@ class ShardCheck:
         return collections
 
     def _check_segment(self, part: Part, state: SegmentState, head: int) -> bool:
-        """False if one of its files cannot be read."""
+        """Checks a segment's files, manifests and index. False if one of its files cannot be read."""
         files = {table: self.findings.read(self._store, table, part) for table in (*SEGMENT_TABLES, INDEX)}
         for table, file in files.items():
             if file and not state.seq <= file.seq <= head:
@@ -319,7 +329,7 @@ class ShardCheck:
 
 
 def _bundle_faults(bundle: bytes, waiting: set[str]) -> list[str]:
-    """Also takes the bundle's runs out of `waiting`."""
+    """What is wrong with a bundle. Also removes its runs from `waiting`."""
     verdict = documents.check(orjson.loads(bundle), len(bundle))
     held = {checked.digest for checked in verdict.manifests if checked.kind == "BenchmarkRun"}
     if held - waiting:
@@ -335,10 +345,7 @@ def repeat_faults(values: pa.ChunkedArray, what: str) -> Iterator[str]:
 
 
 def count_faults(inputs: pa.Table, runs: Counter[str], rejects: Counter[str]) -> Iterator[str]:
-    """Every entry is a run, a pick, a duplicate or a reject, and the tables hold as many as `inputs` says.
-
-    `runs` and `rejects` count those tables' rows by input.
-    """
+    """Checks that each input's counts add up, and match `runs` and `rejects`: those tables' rows by input."""
     held = {"runs": runs.copy(), "rejects": rejects.copy()}
     for row in inputs.to_pylist():
         if row["entries"] != row["runs"] + row["picks"] + row["duplicates"] + row["rejects"]:

@@ -30,7 +30,7 @@ def listed(
 ) -> Iterable[tuple[int, pa.Table]]:
     """Rows of `withdrawals` for each segment that loses runs. `gone` are rows of `inputs`.
 
-    `remaining` are the runs of the inputs that may bring some of them back, in the order of their reading.
+    `remaining` are the runs of the inputs that stay or arrive, in the order of reading. Those are not lost.
     """
     keys, digests = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
     for runs in remaining:
@@ -59,7 +59,7 @@ def listed(
 
 
 def listed_again(store: Store, shard: str, receipt: Receipt, segments: Iterable[int]) -> Receipt:
-    """The receipt, with new blobs for these segments from their rows of `withdrawals`, if any."""
+    """The receipt, with its lists for these segments remade from their rows of `withdrawals`, if any."""
     blobs = dict(receipt.withdrawn_runs)
     for number in segments:
         file = store.table_files.whole(WITHDRAWALS, Part(shard, number))[0]
@@ -76,7 +76,7 @@ def encode(rows: pa.Table) -> bytes:
 
 
 def read(blob: bytes, receipt: Receipt) -> pa.Table:
-    """Rows of `withdrawals`."""
+    """The rows of `withdrawals` in one of a receipt's blobs."""
     rows = parquet.read_columns(WITHDRAWALS, pa.BufferReader(blob), None).rows
     when = pa.scalar(datetime.fromisoformat(receipt.written_at), TIME)
     for name, value in (("action", receipt.action), ("withdrawn_at", when), ("receipt", receipt.seq)):

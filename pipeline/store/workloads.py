@@ -34,7 +34,7 @@ class _Operation(NamedTuple):
 def rows_of(
     cases: Sequence[tuple[str, bytes]], find_operations: Callable[[set[str]], Mapping[str, ResourceText]]
 ) -> pa.Table:
-    """`cases` are digests with their manifests."""
+    """One row for each of `cases`, which are pairs of a digest and a manifest."""
     specs = [orjson.loads(text)["spec"] for _, text in cases]
     texts = find_operations({spec["operationSpecDigest"] for spec in specs})
     known = {digest: _operation(text) for digest, (_, text) in texts.items()}
@@ -108,7 +108,7 @@ def _row(spec: dict[str, Any], operation: _Operation) -> _Row:
 
 
 def _inputs(order: Sequence[str], given: dict[str, Any]) -> tuple[list[list[int]], list[str], int | None]:
-    """Their shapes, their types, and their bytes if each type has a known width."""
+    """The shapes and types of a case's inputs, and their total bytes if every type has a known width."""
     shapes, dtypes, bits, known = [], [], 0, True
     for name in dict.fromkeys([*order, *given]):
         if tensor := given.get(name):

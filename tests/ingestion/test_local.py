@@ -139,7 +139,9 @@ def test_a_wrong_kledger_toml_refuses_the_results_below_it_only(ledger):
         ledger.write(f"in/{host}/baseline_time_torch.json", baseline())
     summary = ledger.ingest(ledger.folder / "in")
     assert summary.added == 3
-    assert ["kledger.toml" in error and '"gpus" is no setting' in error for error in summary.errors] == [True]
+    assert ["kledger.toml" in error and '"gpus" is not a setting' in error for error in summary.errors] == [
+        True
+    ]
 
 
 @pytest.mark.parametrize("option", ["--set=unit=days", "--set=colour=red", "--set=level", "--format=xml"])

@@ -19,7 +19,7 @@ def two_models(ledger):
 
 def test_a_second_folder_of_one_name_takes_its_parents_name_too_and_says_how_to_merge(ledger):
     told = [ledger.cli("ingest", file).err for file in two_models(ledger)]
-    assert (told[0], "its collection is qwen-level2" in told[1], "--set collection=level2" in told[1]) == (
+    assert (told[0], "collection is qwen-level2" in told[1], "--set collection=level2" in told[1]) == (
         "",
         True,
         True,

@@ -74,7 +74,7 @@ def test_a_result_that_cannot_be_read_fails_in_add_and_a_later_bad_time_is_a_rej
 
 
 def test_a_wrong_setting_fails_before_the_loop_starts(ledger):
-    with pytest.raises(pipeline.LedgerError, match='"gpus" is no setting'):
+    with pytest.raises(pipeline.LedgerError, match='"gpus" is not a setting'):
         pipeline.recorder("search", store=ledger.store, settings={"gpus": "L4"})
 
 

@@ -104,7 +104,7 @@ def test_one_line_answers_them(ledger):
 
 def test_a_wrong_role_is_wrong_usage(ledger):
     result = ledger.cli("ingest", ledger.write("a.csv", SCAN), "--column", "version=kernal")
-    assert (result.status, '"kernal" is no role' in result.err) == (2, True)
+    assert (result.status, '"kernal" is not a role' in result.err) == (2, True)
 
 
 def test_an_answer_for_a_column_that_a_named_file_lacks_is_told(ledger):

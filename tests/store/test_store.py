@@ -58,5 +58,5 @@ def test_a_file_in_the_stores_place_is_one_clear_line(ledger):
 def test_a_folder_with_other_files_in_the_stores_places_is_not_adopted(ledger):
     paper = ledger.write("store/tables/results.parquet", "a user's own")
     result = ledger.cli("ingest", ledger.write("a/baseline_time_torch.json", baseline()))
-    assert (result.status, "is no store" in result.err) == (1, True)
+    assert (result.status, "is not a store" in result.err) == (1, True)
     assert files_below(ledger.store) == {"tables/results.parquet": paper.read_bytes()}

@@ -127,7 +127,7 @@ class Disk:
 
     @contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[Path]:
-        """The data, synced, in a file where no reader's glob finds it."""
+        """Writes and syncs the data in a temporary file, which no reader's glob matches."""
         staged = self._root / _STAGING / uuid.uuid4().hex
         self._make_folder(staged.parent)
         self._make_folder((self._root / key).parent)
@@ -156,7 +156,7 @@ class Disk:
             )
             raise StoreError(
                 f"cannot {verb} the store at {self.location}: {cause or error.strerror or error}. "
-                "What it holds is unharmed; mend that and run the command again."
+                "What it holds is unharmed. Fix that, and run the command again."
             ) from None
 
 

@@ -1,4 +1,4 @@
-"""Objects that take every write and keep none."""
+"""The backend of a dry run, which leaves the real store unchanged."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -8,7 +8,7 @@ from pipeline.store.backends.objects import Objects, Stored
 
 
 class Overlay:
-    """Reads from `below` whatever has not been written to `above`."""
+    """Writes to `above`, and reads from `below` whatever has not been written there."""
 
     def __init__(self, below: Objects, above: Objects) -> None:
         self.location, self.remote = below.location, below.remote
@@ -70,4 +70,4 @@ class Overlay:
         return nullcontext()
 
     def tidy(self) -> None:
-        """The folder above goes as a whole."""
+        """Does nothing, since the temporary folder is deleted as a whole."""

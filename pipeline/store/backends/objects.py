@@ -22,7 +22,10 @@ class Stored(NamedTuple):
 
 
 class Objects(Protocol):
-    """Every write is atomic, and durable once it returns. Failures are StoreErrors."""
+    """A key-value store of bytes.
+
+    A write is atomic, and durable once it returns. Failures are StoreErrors.
+    """
 
     location: str
     remote: bool
@@ -30,32 +33,35 @@ class Objects(Protocol):
     def get(self, key: str) -> Stored | None: ...
 
     def version(self, key: str) -> str | None:
-        """Changes whenever the object does. None if there is no such object."""
+        """A text that changes whenever the object does. None if there is no such object."""
 
     def keys(self, prefix: str) -> list[str]:
         """Every key below the folder `prefix`, sorted."""
 
     def versions(self, prefix: str) -> dict[str, str]:
-        """The version of each of those keys."""
+        """The version of every object below the folder `prefix`, by key."""
 
     def put(self, objects: Mapping[str, bytes]) -> None: ...
 
     def copy(self, keys: Mapping[str, str]) -> None:
-        """Gives each object's present content a second key, without sending the bytes anywhere."""
+        """Copies objects within the store. `keys` maps each source to its destination."""
 
     def create(self, key: str, data: bytes) -> bool:
         """Writes only if the key is free, and says whether it was."""
 
     def replace(self, key: str, data: bytes, version: str | None) -> str:
-        """Writes over `version` (None: over nothing) or raises Conflict. Call it under `lock`."""
+        """Writes if the object is still at `version`, or else raises Conflict. Gives the new version.
+
+        A `version` of None means that there must be no such object. Call it under `lock`.
+        """
 
     def delete(self, keys: Iterable[str]) -> None: ...
 
     def lock(self, name: str) -> AbstractContextManager[object]:
-        """Keeps other writers out, where `replace` could not do so by itself."""
+        """Keeps other writers out. On S3 it does nothing, and conditional writes take its place."""
 
     def open(self, key: str, *, read_ahead: bool = True) -> AbstractContextManager[Any]:
-        """A file from which Arrow can read parts. Raises OSError. `read_ahead` saves a bucket requests."""
+        """Opens an object for reading in parts. Raises OSError. On S3, `read_ahead` saves requests."""
 
     def address(self, key: str) -> str:
         """A path or a URL, for a query engine."""
@@ -67,7 +73,7 @@ class Objects(Protocol):
         """What DuckDB needs to read an address."""
 
     def tidy(self) -> None:
-        """Clears what killed writers left half-written."""
+        """Deletes the temporary files that killed writers left."""
 
 
 def for_each(objects: Objects, read: Callable[[Argument], T], arguments: Iterable[Argument]) -> list[T]:

@@ -30,7 +30,7 @@ _RETRIES: Any = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
 
 
 class _RangeReader(AbstractBufferedFile):  # type: ignore[misc,unused-ignore]
-    """Unlike obstore's file, it keeps what it has read ahead when Arrow seeks the next column."""
+    """An object as a file. Unlike obstore's, it keeps its read-ahead buffer when Arrow seeks a column."""
 
     def __init__(self, client: S3Store, key: str, read_ahead: bool) -> None:
         self._client = client
@@ -153,7 +153,7 @@ class Bucket:
         return file_system
 
     def tidy(self) -> None:
-        """A put that is cut off leaves nothing behind."""
+        """Does nothing, since an interrupted put leaves nothing behind."""
 
     @contextmanager
     def _reporting(self, verb: str) -> Iterator[None]:
