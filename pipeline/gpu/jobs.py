@@ -15,7 +15,7 @@ class NoDeviceError(LedgerError):
 
 
 @dataclass(frozen=True)
-class SourceFile:
+class KernelFile:
     """A source file that is read once, so that the hashed text and the timed text cannot differ."""
 
     path: Path
@@ -71,5 +71,5 @@ class Job:
     id: str
     module: str
     subject: Json
-    sources: dict[str, SourceFile] = field(default_factory=dict)
+    sources: dict[str, KernelFile] = field(default_factory=dict)
     isolated: bool = False

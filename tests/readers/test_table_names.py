@@ -91,6 +91,11 @@ def test_a_count_or_a_rate_with_a_statistic_in_its_name_is_no_time(ledger):
     assert runs(ledger, "parameters", "latency_ns", "max_ns") == [('{"max_iter":500}', 1e6, None)]
 
 
+def test_parameters_with_greek_names_stay_apart(ledger):
+    ingest(ledger, "op,α,Δn,mean_ms\nadd,1,2,1\n", columns={"*": "parameter"})
+    assert column(ledger, "parameters") == ['{"alpha":1,"delta_n":2}']
+
+
 def test_a_size_above_the_rows_does_not_double_their_own(ledger):
     ingest(ledger, {"batch": 8, "rows": [{"op": "add", "batch": 8, "ms_per_batch": 1}]}, "r/a.json")
     assert column(ledger, "parameters") == ['{"batch":8}']

@@ -9,12 +9,12 @@ import torch
 
 from pipeline.gpu.device.tensors import DTYPES, dtype_name
 from pipeline.gpu.failures import RunFailed, failing_as
-from pipeline.gpu.jobs import Job, Json, SourceFile
+from pipeline.gpu.jobs import Job, Json, KernelFile
 
 SEED = 42
 
 
-def load(source: SourceFile, *required: str) -> ModuleType:
+def load(source: KernelFile, *required: str) -> ModuleType:
     # Triton and torch.compile look a function's module up by name, and read its file.
     module = ModuleType(f"measured_{source.digest[-16:]}")
     module.__file__ = str(source.path)

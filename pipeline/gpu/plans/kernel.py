@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
-from pipeline.gpu.jobs import Job, Json, NoDeviceError, SourceFile
+from pipeline.gpu.jobs import Job, Json, KernelFile, NoDeviceError
 from pipeline.gpu.plans.values import add_tolerance, dimensions, positive_integer
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -48,7 +48,7 @@ class KernelParameter:
     is_const: bool
 
 
-def _read_signature(source: SourceFile, entry: str | None) -> tuple[str, list[KernelParameter]]:
+def _read_signature(source: KernelFile, entry: str | None) -> tuple[str, list[KernelParameter]]:
     """Parse the kernel's name and parameters from its source, since NVRTC does not report them.
 
     `entry` may have a namespace and template arguments, such as `ops::scale<float>`.
@@ -100,7 +100,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def plan(arguments: argparse.Namespace, environment: Json) -> list[Job]:
     jobs: dict[str, Job] = {}
     for path in arguments.paths:
-        for job in _jobs(SourceFile.read(path), arguments):
+        for job in _jobs(KernelFile.read(path), arguments):
             if jobs.setdefault(job.id, job).subject != job.subject:
                 raise UsageError(
                     f"{path}: clashes with another file in its name or arguments. Measure it separately."
@@ -112,7 +112,7 @@ def plan(arguments: argparse.Namespace, environment: Json) -> list[Job]:
     return list(jobs.values())
 
 
-def _jobs(source: SourceFile, arguments: argparse.Namespace) -> list[Job]:
+def _jobs(source: KernelFile, arguments: argparse.Namespace) -> list[Job]:
     entry, parameters = _read_signature(source, arguments.entry)
     try:
         launch, operation = _launch(arguments, parameters)

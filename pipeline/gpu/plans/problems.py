@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
-from pipeline.gpu.jobs import Job, Json, SourceFile
+from pipeline.gpu.jobs import Job, Json, KernelFile
 from pipeline.gpu.plans.values import add_tolerance
 
 MODES = ("eager", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "cudagraphs")
@@ -54,15 +54,15 @@ def plan(arguments: argparse.Namespace, environment: Json) -> list[Job]:
     return jobs_for(problems, candidates, precisions, modes, arguments.model, arguments.tolerance)
 
 
-def read_problems(paths: list[Path]) -> list[SourceFile]:
+def read_problems(paths: list[Path]) -> list[KernelFile]:
     problems = _modules(paths, "Model")
     require_distinct([name_of(problem) for problem in problems], "problems")
     return problems
 
 
 def jobs_for(
-    problems: list[SourceFile],
-    candidates: list[SourceFile],
+    problems: list[KernelFile],
+    candidates: list[KernelFile],
     precisions: Sequence[str],
     modes: Sequence[str],
     model: str | None,
@@ -86,16 +86,16 @@ def jobs_for(
     return jobs
 
 
-def subject_of(problem: SourceFile, precision: str) -> Json:
+def subject_of(problem: KernelFile, precision: str) -> Json:
     return {"problem": problem.describe() | level_and_id(problem), "precision": precision}
 
 
-def _baseline(problem: SourceFile, precision: str, mode: str) -> Job:
+def _baseline(problem: KernelFile, precision: str, mode: str) -> Job:
     subject = subject_of(problem, precision) | {"mode": mode}
     return Job(f"{name_of(problem)}/{precision}/{mode}", "problems", subject, {"problem": problem})
 
 
-def _candidate(eager: Job, source: SourceFile, model: str | None, tolerance: float | None) -> Job:
+def _candidate(eager: Job, source: KernelFile, model: str | None, tolerance: float | None) -> Job:
     candidate = source.describe()
     if generated := GENERATED_NAME.fullmatch(source.path.name):
         candidate["sample_id"] = int(generated[3])
@@ -109,14 +109,14 @@ def _candidate(eager: Job, source: SourceFile, model: str | None, tolerance: flo
     return Job(name, "judge", subject, eager.sources | {"candidate": source})
 
 
-def _modules(paths: list[Path], defining: str) -> list[SourceFile]:
+def _modules(paths: list[Path], defining: str) -> list[KernelFile]:
     """The named files, and the files in the named folders that define the class `defining`."""
     found = []
     for path in paths:
         if not path.is_dir():
-            found.append(SourceFile.read(path))
+            found.append(KernelFile.read(path))
             continue
-        inside = [SourceFile.read(file) for file in sorted(path.rglob("*.py"), key=_natural_order)]
+        inside = [KernelFile.read(file) for file in sorted(path.rglob("*.py"), key=_natural_order)]
         inside = [source for source in inside if _is_module_of(source, defining)]
         if not inside:
             raise InputError(f"{path}: no Python file here defines the class {defining}. Check the path.")
@@ -124,7 +124,7 @@ def _modules(paths: list[Path], defining: str) -> list[SourceFile]:
     return list(dict.fromkeys(found))
 
 
-def _is_module_of(source: SourceFile, defining: str) -> bool:
+def _is_module_of(source: KernelFile, defining: str) -> bool:
     # A generated file is an attempt even if it lacks the class, and must count as a failure.
     is_candidate = GENERATED_NAME.fullmatch(source.path.name) or re.search(r"\bModelNew\b", source.text)
     if defining == "ModelNew":
@@ -136,7 +136,7 @@ def _natural_order(path: Path) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def level_and_id(source: SourceFile) -> Json:
+def level_and_id(source: KernelFile) -> Json:
     """The level and the problem's number, where the path gives them."""
     if generated := GENERATED_NAME.fullmatch(source.path.name):
         return {"level": int(generated[1]), "id": int(generated[2])}
@@ -147,14 +147,14 @@ def level_and_id(source: SourceFile) -> Json:
     return {key: int(match[1]) for key, match in matches.items() if match}
 
 
-def name_of(problem: SourceFile) -> str:
+def name_of(problem: KernelFile) -> str:
     level = level_and_id(problem).get("level")
     return problem.path.name if level is None else f"level{level}/{problem.path.name}"
 
 
-def _assign(candidates: list[SourceFile], problems: list[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
+def _assign(candidates: list[KernelFile], problems: list[KernelFile]) -> dict[KernelFile, list[KernelFile]]:
     """The candidates of each problem, matched by level and number."""
-    assigned: dict[SourceFile, list[SourceFile]] = {}
+    assigned: dict[KernelFile, list[KernelFile]] = {}
     for candidate in candidates:
         numbers = level_and_id(candidate)
         matching = [

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import InputError, UsageError
-from pipeline.gpu.jobs import Job, Json, SourceFile
+from pipeline.gpu.jobs import Job, Json, KernelFile
 from pipeline.gpu.plans import problems
 from pipeline.gpu.plans.values import add_tolerance
 
@@ -41,7 +41,7 @@ def plan(arguments: argparse.Namespace, environment: Json) -> list[Job]:
 def _plan_run(folder: Path, arguments: argparse.Namespace) -> list[Job]:
     verdicts = _verdicts(folder / _RESULTS)
     kernels = [
-        SourceFile.read(path)
+        KernelFile.read(path)
         for path in sorted(folder.iterdir())
         if problems.GENERATED_NAME.fullmatch(path.name)
     ]
@@ -82,7 +82,7 @@ def _verdicts(path: Path) -> dict[tuple[int, int], str]:
     """The run's verdicts by problem and sample. In the file, a problem has one result or a list of them."""
     verdicts = {}
     try:
-        for number, results in json.loads(SourceFile.read(path).text.removeprefix("\ufeff")).items():
+        for number, results in json.loads(KernelFile.read(path).text.removeprefix("\ufeff")).items():
             for result in results if isinstance(results, list) else filter(None, [results]):
                 verdict = {True: "passed", False: "failed"}[result["correctness"]]
                 verdicts[int(number), int(result.get("sample_id", 0))] = verdict
@@ -97,7 +97,7 @@ def _verdicts(path: Path) -> dict[tuple[int, int], str]:
 def _setting(folder: Path, key: str) -> str | None:
     """A top-level value from the run's YAML files, read by pattern as a GPU host may lack PyYAML."""
     for path in filter(Path.is_file, (folder / name for name in _CONFIGS)):
-        found = re.search(rf"^{key}: *['\"]?([^'\"#\r\n]{{1,200}})", SourceFile.read(path).text, re.MULTILINE)
+        found = re.search(rf"^{key}: *['\"]?([^'\"#\r\n]{{1,200}})", KernelFile.read(path).text, re.MULTILINE)
         if found and found[1].strip() not in ("", "None", "null", "~"):
             return found[1].strip()
     return None

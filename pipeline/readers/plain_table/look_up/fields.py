@@ -230,7 +230,7 @@ def _role(field: TableField) -> str | None:
 
 
 def _look_measured(cells: list[str], key: str) -> bool:
-    """Whether some have more decimals than a size in MB or GB has. Under a single letter, any are too many."""
+    """Whether some have more decimals than a size in MB or GB has. Under one letter, any are too many."""
     fraction = r"-?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?" if len(key) == 1 else r"-?\d*[.,]\d{5,}(e[+-]?\d+)?"
     return any(
         re.fullmatch(fraction, cell) and not _WHOLE.fullmatch(cell) and not _GROUPED.fullmatch(cell)

@@ -1,8 +1,10 @@
 """Writes a table's mappings, once each of its fields has a role."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.plain_table.look_up import vocabulary
 from pipeline.readers.plain_table.look_up.fields import IGNORE, OF_KERNELBENCH, Fields, TableField
 from pipeline.readers.plain_table.look_up.naming import implementation_of_row, naming_keys
@@ -85,9 +87,18 @@ def _parameters(fields: list[TableField]) -> list[str] | dict[str, str]:
     """A list, unless one is renamed, or two would have one name, as `@key` and `^.@key` would."""
     renamed: dict[str, str] = {}
     for number, each in enumerate(fields, 1):
-        name = each.called or each.key
+        name = _in_ascii(each.called or each.key)
         renamed[f"{name}_{number}" if name in renamed else name] = each.name
     return list(renamed.values()) if list(renamed) == [each.key for each in fields] else renamed
+
+
+def _in_ascii(name: str) -> str:
+    """A record's names have only ASCII letters, so any other is spelled out: `δn` becomes `delta_n`."""
+    letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+    spelled = (
+        each if each.isascii() else f"_{unicodedata.name(each, '').split(' ')[-1]}_" for each in letters
+    )
+    return name if name.isascii() else column_key("".join(spelled))
 
 
 def _whose(timing: TimeFields, timings: Sequence[TimeFields], fields: Fields, problem: Any) -> Keys:
