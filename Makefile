@@ -8,8 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 run: .venv/.installed
 	$(BIN)/kledger run --samples $(ARGS)
 
+# The tests start many processes, and without cached bytecode each would compile the package again.
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 ui: .venv/.installed
 	$(BIN)/kledger ui --samples --port $(PORT) $(ARGS)

@@ -1,10 +1,53 @@
 """Fixtures for every test: no test reaches a real host, or a store or inbox of the person who runs it."""
 
+import gc
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
+import polars as pl
 import pytest
 
+from pipeline.workers import default_workers
+from tests.support import forks
 from tests.support.ledger import Ledger, closed_port
+
+_IN_MEMORY = Path("/dev/shm")
+
+
+def pytest_configure(config):
+    gc.set_threshold(200_000)  # as `kledger` does
+    # A store syncs every file that it writes. In a container, this folder is often small or runs no programs.
+    if (
+        "TMPDIR" not in os.environ
+        and os.access(_IN_MEMORY, os.W_OK)
+        and shutil.disk_usage(_IN_MEMORY).free > 4 * 2**30
+        and not os.statvfs(_IN_MEMORY).f_flag & os.ST_NOEXEC
+    ):
+        os.environ["TMPDIR"] = tempfile.tempdir = str(_IN_MEMORY)
+    if hasattr(config, "workerinput"):
+        # A worker of pytest-xdist has one core. The commands that it starts keep all of Polars' threads.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("POLARS_MAX_THREADS", "1")
+            pl.Config.reload_env_vars()
+            pl.thread_pool_size()  # starts the thread
+        forks.start_server()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, as some tests mostly wait for a server."""
+    return default_workers()
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left to end one alone."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no garbage collection walks the imported modules again
 
 
 @pytest.fixture(autouse=True)

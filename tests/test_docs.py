@@ -20,6 +20,8 @@ from tests.support.public_gemms import add_public_gemms
 from tests.support.repository import H100, SCALE, SOFTMAX, git, sample_repository, timing_file, timing_path
 from tests.support.results import GPU, baseline, evaluation
 
+pytestmark = pytest.mark.long
+
 README, INTERNALS = ROOT / "README.md", ROOT / "docs/internals.md"
 GUIDES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [*GUIDES, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs/reference").glob("*.md"))]

@@ -15,6 +15,8 @@ from tests.support.ledger import Ledger, kernelbench_clone
 from tests.support.results import snapshot, timeless
 from tests.support.shared_files import shared
 
+pytestmark = pytest.mark.long
+
 PIN = "423217d9fda91e0c2d67e4a43bf62f96f6d104f1"
 LASTING = ["runs", "resources", "measurements", "rejects"]
 RECORD = "H100_Modal/torch-compile-inductor/level2/59_Matmul_Swish_Scaling.py"
@@ -28,9 +30,7 @@ def run(ledger, way, *flags):
     )
     with GitHubServer(clone) as server:
         environment = os.environ | server.environment
-        result = ledger.process(
-            "run", *flags, *(["--repo", clone] if way == "clone" else []), env=environment
-        )
+        result = ledger.forked("run", *flags, *(["--repo", clone] if way == "clone" else []), env=environment)
         assert result.status == 0, result.err
         return result.json, server.api_calls
 
@@ -96,7 +96,7 @@ def test_every_problems_tensors_are_the_true_ones(plain):
 
 
 def test_show_gives_the_published_record(plain):
-    assert plain.process("show", RECORD).json == json.loads(shared("reference/record.json").read_text())
+    assert plain.forked("show", RECORD).json == json.loads(shared("reference/record.json").read_text())
 
 
 def test_a_second_run_adds_nothing_and_history_then_gives_what_it_gives_alone(plain, history):
@@ -111,12 +111,12 @@ def test_history_brings_back_every_version(history):
     assert (len(history.summary["files"]), len(runs), history.calls <= 60) == (46, 11_353, True)
     assert history.summary["rejected"] == {"no_measurement": 17}
     assert (runs["gpu"].n_unique(), runs["problem_digest"].null_count()) == (10, 14)
-    assert history.process("show", RECORD).json == json.loads(shared("reference/record.json").read_text())
+    assert history.forked("show", RECORD).json == json.loads(shared("reference/record.json").read_text())
 
 
 def test_rebuild_gives_the_same_rows(history):
     before = snapshot(history)
-    assert history.process("rebuild").status == 0
+    assert history.forked("rebuild").status == 0
     assert (snapshot(history), history.faults()) == (before, [])
 
 

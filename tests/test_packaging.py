@@ -12,6 +12,8 @@ from tests.support.deployment import deployment
 from tests.support.ledger import ROOT, Ledger
 from tests.support.repository import sample_repository
 
+pytestmark = pytest.mark.long
+
 SCHEDULES = """{ repositoriesOrError { ... on RepositoryConnection {
     nodes { schedules { scheduleState { status } } } } } }"""
 

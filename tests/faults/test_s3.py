@@ -16,7 +16,7 @@ from tests.support.results import baseline, evaluation, sweep, timeless
 from tests.support.servers import BUCKET, colliding_proxy, counting_proxy, dask_cluster, eventually, s3_server
 from tests.support.writers import check_snapshots_beside_writers, check_writers, start_writers
 
-pytestmark = pytest.mark.usefixtures("small_segments")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("small_segments")]
 
 LASTING = ["runs", "resources", "measurements"]
 
@@ -156,10 +156,12 @@ def test_a_cluster_gives_the_digests_of_a_single_process(bucket, kill):
     assert (timeless(bucket, LASTING), bucket.faults()) == (timeless(alone, LASTING), [])
 
 
-def test_dagster_sends_the_inbox_to_the_cluster(bucket):
+def test_dagster_sends_the_inbox_to_the_cluster(bucket, monkeypatch):
     bucket.write("inbox/lab/baseline_time_torch.json", baseline())
     run = ["run", "--offline", "--inbox", bucket.folder / "inbox", "--cluster"]
-    nowhere = bucket.cli(*run, f"tcp://127.0.0.1:{closed_port()}")
+    with monkeypatch.context() as patch:
+        patch.setattr("pipeline.workers._CONNECT_SECONDS", 1)
+        nowhere = bucket.cli(*run, f"tcp://127.0.0.1:{closed_port()}")
     assert (nowhere.status, "no Dask scheduler answers" in nowhere.err) == (1, True)
     with dask_cluster(bucket.folder, workers=1) as (address, _):
         assert bucket.cli(*run, address, "--json").json["added"] == 3

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import duckdb
 
+from tests.support.forks import forked
+from tests.support.ledger import ROOT
 from tests.support.own_results import FILES, H100
 from tests.support.repository import SCALE, SOFTMAX, sample_repository, timing_file
 from tests.support.results import GPU, evaluation
@@ -43,10 +45,10 @@ _COMMANDS = {
 
 
 class Checkout:
-    """Runs the code of one checkout in `folder`, on the store there."""
+    """Runs the code of one checkout in `folder`, on the store there. Only this checkout's can be forked."""
 
-    def __init__(self, checkout, folder):
-        self._folder = folder
+    def __init__(self, checkout, folder, fork=False):
+        self._folder, self._forks = folder, fork and checkout == ROOT
         self._environment = os.environ | {
             "PYTHONPATH": str(checkout),
             "KLEDGER_STORE": str(folder / "store"),
@@ -54,10 +56,11 @@ class Checkout:
         }
 
     def python(self, *words):
-        command = [sys.executable, *words]
-        done = subprocess.run(
-            command, cwd=self._folder, env=self._environment, capture_output=True, text=True
-        )
+        options = {"cwd": self._folder, "env": self._environment}
+        if self._forks and words[0] == "-m":
+            done = forked(*words[1:], **options)
+        else:
+            done = subprocess.run([sys.executable, *words], capture_output=True, text=True, **options)
         assert done.stdout, done.stderr
         return {"status": done.returncode, "json": json.loads(done.stdout)}
 

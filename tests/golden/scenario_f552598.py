@@ -86,7 +86,7 @@ def record(checkout, folder):
     """What the code in `checkout` answers, with `folder` written as `{folder}`."""
     write_files(folder)
     _write_more_files(folder)
-    code = Checkout(checkout, folder)
+    code = Checkout(checkout, folder, fork=True)  # the other scenario starts Python for each command
     commands = {name: code.kledger(*shlex.split(line)) for name, line in _COMMANDS.items()}
     for snapshot in (commands["snapshot"]["json"], *commands["list snapshots"]["json"]["snapshots"]):
         snapshot["digest"] = "(varies)"

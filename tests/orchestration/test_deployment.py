@@ -27,6 +27,8 @@ from tests.support.repository import sample_repository
 from tests.support.results import baseline, read
 from tests.support.servers import eventually, free_ports, need, running
 
+pytestmark = pytest.mark.long
+
 ASSETS = """{ assetNodes { assetKey { path } assetMaterializations(limit: 1) { runId } assetChecksOrError {
     ... on AssetChecks { checks { name executionForLatestMaterialization { status } } } } } }"""
 FORCE = (

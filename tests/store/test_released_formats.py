@@ -11,6 +11,7 @@ import math
 import shutil
 import signal
 import zipfile
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -25,6 +26,8 @@ from tests.support.doomed import doomed
 from tests.support.ledger import Ledger
 from tests.support.repository import sample_repository
 from tests.support.results import baseline, files_below, read
+
+pytestmark = pytest.mark.long
 
 ROWS = {
     "format-1.zip": {"runs": 16, "measurements": 14, "inputs": 10, "rejects": 3, "tuning_picks": 1},
@@ -43,14 +46,19 @@ ROWS = {
     },
 }
 RESOURCE_TABLES = ("resources", "implementations", "workloads", "environments")
+ANY_QUESTION = ["query", "SELECT 1"]
 of_format_1 = pytest.mark.parametrize("released", ["format-1.zip"], indirect=True)
 of_format_2 = pytest.mark.parametrize("released", ["format-2.zip"], indirect=True)
 
 
+def unpack(name, ledger):
+    with zipfile.ZipFile(Path(__file__).with_name(name)) as archive:
+        archive.extractall(ledger.store)
+
+
 @pytest.fixture(params=ROWS)
 def released(request, ledger):
-    with zipfile.ZipFile(Path(__file__).with_name(request.param)) as archive:
-        archive.extractall(ledger.store)
+    unpack(request.param, ledger)
     tables = {
         name: pl.read_parquet(ledger.store / f"tables/{name}/*.parquet") for name in ROWS[request.param]
     }
@@ -105,7 +113,7 @@ def test_a_dry_run_and_a_wrong_command_change_no_byte(ledger, released):
 )
 def test_the_first_command_migrates_it_and_says_so_and_no_later_one_does(ledger, released, command):
     file = ledger.write("new/baseline_time_torch.json", baseline(2))
-    first = ledger.process(*(word.format(file=file) for word in command))
+    first = ledger.forked(*(word.format(file=file) for word in command))
     assert (first.status, "Migrating" in first.err) == (0, True)
     assert json.loads((ledger.store / "raw/format.json").read_text()) == {
         "store": "kernel-ledger",
@@ -142,15 +150,28 @@ def test_a_read_only_one_of_format_1_is_refused_with_the_remedy(ledger, released
     assert (refused.status, "a copy that can be written to" in refused.err) == (1, True)
 
 
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    """For an archive: how many changes its migration makes, and how many inputs then have kept rows."""
+
+    @cache
+    def migrate(name):
+        unpack(name, trial := Ledger(tmp_path_factory.mktemp("trial")))
+        changes = int(doomed(trial, 0, ANY_QUESTION).stdout.split()[-1])
+        return changes, trial.table("inputs")["kept_rows"].count()
+
+    return migrate
+
+
 @pytest.mark.parametrize("share", [0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
-def test_a_migration_that_is_killed_loses_no_run_and_is_finished_by_the_next_command(ledger, released, share):
-    trial, command = Ledger(ledger.folder, store=ledger.folder / "trial"), ["query", "SELECT 1"]
-    shutil.copytree(ledger.store, trial.store)
-    moment = math.ceil(share * int(doomed(trial, 0, command).stdout.split()[-1]))
-    assert doomed(ledger, moment, command).returncode == -signal.SIGKILL
+def test_a_migration_that_is_killed_loses_no_run_and_is_finished_by_the_next_command(
+    ledger, released, share, undisturbed, request
+):
+    changes, kept = undisturbed(request.node.callspec.params["released"])
+    assert doomed(ledger, math.ceil(share * changes), ANY_QUESTION).returncode == -signal.SIGKILL
     assert len(read(ledger.store, "runs", "run_digest")) == len(released["runs"])
     assert (holds_all_of(ledger, released), ledger.faults()) == (True, [])
-    assert ledger.table("inputs")["kept_rows"].count() == trial.table("inputs")["kept_rows"].count()
+    assert ledger.table("inputs")["kept_rows"].count() == kept
 
 
 def test_its_tables_are_made_anew_from_raw_alone(ledger, released):

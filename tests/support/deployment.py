@@ -4,10 +4,8 @@ import os
 import shutil
 from contextlib import ExitStack, contextmanager
 
-import httpx
-
 from tests.support.ledger import KLEDGER, ROOT
-from tests.support.servers import eventually, free_ports, need, running
+from tests.support.servers import LOOPBACK, eventually, free_ports, need, running
 
 _RUNS = """{ runsOrError { ... on Runs { results { id status jobName parentRunId tags { key value } } } } }"""
 _LOADED = """{ repositoriesOrError { ... on RepositoryConnection { nodes { name } } } }"""
@@ -25,7 +23,7 @@ class Deployment:
         self.url = url
 
     def ask(self, query):
-        return httpx.post(f"{self.url}/graphql", json={"query": query}, timeout=60).json()["data"]
+        return LOOPBACK.post(f"{self.url}/graphql", json={"query": query}).json()["data"]
 
     def runs(self, job, *statuses):
         """Newest first."""

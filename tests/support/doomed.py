@@ -6,16 +6,14 @@ With N = 0 it runs to the end, and prints how many changes it made.
 import itertools
 import os
 import signal
-import subprocess
 import sys
-from pathlib import Path
 
 from pipeline.cli.main import main
+from tests.support.forks import forked
 
 
 def doomed(ledger, moment, arguments):
-    command = [sys.executable, "-m", "tests.support.doomed", str(moment), *arguments, "--store", ledger.store]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120)
+    return forked("tests.support.doomed", moment, *arguments, "--store", ledger.store)
 
 
 def run(moment, arguments):
@@ -26,6 +24,7 @@ def run(moment, arguments):
         if (writes or event in ("os.rename", "os.link", "os.remove")) and next(changes) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    sys.dont_write_bytecode = True  # which would count as a change
     sys.addaudithook(watch)
     status = main(arguments)
     print(next(changes) - 1)

@@ -13,6 +13,7 @@ import pipeline
 from pipeline.cli.main import main
 from pipeline.ingestion import public
 from pipeline.workers import Workers
+from tests.support.forks import forked
 from tests.support.servers import free_ports
 
 ROOT = Path(__file__).parents[2]
@@ -86,6 +87,11 @@ class Ledger:
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=300, cwd=self.folder, **options
         )
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def forked(self, *arguments, env=None):
+        """As `process`, but without the time that Python takes to start."""
+        done = forked("pipeline", *self._arguments(arguments, True), cwd=self.folder, env=env)
         return Result(done.returncode, done.stdout, done.stderr)
 
     def _arguments(self, arguments, store):

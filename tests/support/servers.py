@@ -17,6 +17,8 @@ import httpx
 import pytest
 
 BUCKET = "ledger"
+# `httpx.get` would load the system's certificates on every call.
+LOOPBACK = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def free_ports(count):
@@ -74,8 +76,8 @@ def s3_server(folder):
     with running(command, folder / "weed.log", cwd=folder, env=os.environ | keys) as process:
         # A bucket is a folder of the filer's, and a file that is written there shows that a volume is ready.
         probe = f"http://127.0.0.1:{ports['-filer.port']}/buckets/{BUCKET}/ready"
-        eventually(lambda: httpx.put(probe, content=b"." * 4096, timeout=30).is_success, what="SeaweedFS")
-        eventually(lambda: httpx.get(url), what="SeaweedFS's S3 gateway")
+        eventually(lambda: LOOPBACK.put(probe, content=b"." * 4096).is_success, what="SeaweedFS")
+        eventually(lambda: LOOPBACK.get(url), what="SeaweedFS's S3 gateway")
         yield keys | {"AWS_ENDPOINT_URL": url, "AWS_REGION": "us-east-1"}
         process.kill()
 
