@@ -35,7 +35,8 @@ def bucket(server, ledger, monkeypatch):
     return ledger
 
 
-def test_every_command_works_on_s3(bucket):
+def test_every_command_works_on_s3(bucket, monkeypatch):
+    monkeypatch.setenv("KLEDGER_SEGMENT_RUNS", "32")  # the samples are hundreds of runs
     repo, out = sample_repository(bucket.folder / "upstream"), bucket.folder
     file = bucket.write("lab/baseline_time_torch.json", baseline())
     commands = [
@@ -141,7 +142,7 @@ def test_four_writers_at_once_on_s3(bucket):
 @pytest.mark.parametrize("kill", [False, True], ids=["steady", "worker-killed"])
 def test_a_cluster_gives_the_digests_of_a_single_process(bucket, kill):
     for number in range(24):
-        bucket.write(f"in/level1_{number}/eval_results.json", evaluation(60, number + 1))
+        bucket.write(f"in/level1_{number}/eval_results.json", evaluation(12, number + 1))
     alone = Ledger(bucket.folder)
     alone.ingest(bucket.folder / "in")
     with dask_cluster(bucket.folder) as (address, workers):

@@ -13,7 +13,8 @@ from tests.support.forks import forked
 
 
 def doomed(ledger, moment, arguments):
-    return forked("tests.support.doomed", moment, *arguments, "--store", ledger.store)
+    environment = os.environ | {"POLARS_MAX_THREADS": "1"}  # which is quicker for a few rows
+    return forked("tests.support.doomed", moment, *arguments, "--store", ledger.store, env=environment)
 
 
 def run(moment, arguments):

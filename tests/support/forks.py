@@ -12,6 +12,8 @@ from multiprocessing.context import ForkServerProcess
 from pathlib import Path
 from subprocess import CompletedProcess
 
+import polars as pl
+
 
 def start_server():
     """A process has one fork server, so the product's own workers then come from this one too."""
@@ -40,6 +42,7 @@ def _run(argv, cwd, env, outputs):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    pl.Config.reload_env_vars()
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
     sys.argv = argv

@@ -73,7 +73,8 @@ def s3_server(folder):
     command += ["-volume.max=100", "-volume.preStopSeconds=0", *(f"{name}={ports[name]}" for name in names)]
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
     url = f"http://127.0.0.1:{ports['-s3.port']}"
-    with running(command, folder / "weed.log", cwd=folder, env=os.environ | keys) as process:
+    environment = os.environ | keys | {"GOGC": "800"}  # collects its garbage less often
+    with running(command, folder / "weed.log", cwd=folder, env=environment) as process:
         # A bucket is a folder of the filer's, and a file that is written there shows that a volume is ready.
         probe = f"http://127.0.0.1:{ports['-filer.port']}/buckets/{BUCKET}/ready"
         eventually(lambda: LOOPBACK.put(probe, content=b"." * 4096).is_success, what="SeaweedFS")

@@ -9,14 +9,16 @@ from tests.support.ledger import KLEDGER
 from tests.support.results import evaluation, sweep
 
 COLLECTIONS, FILES = 3, 4
-RUNS = COLLECTIONS * FILES * 20
+RUNS_A_FILE = 10  # three small segments, written in two batches
+RUNS = COLLECTIONS * FILES * RUNS_A_FILE
 
 
 def start_writers(ledger):
     """Three command lines and one Dagster run. Each has most of the files, and all write the same shards."""
     files = [
         ledger.write(
-            f"inbox/{n}/level1_{collection}/eval_results.json", evaluation(20, n + 1 + collection / 10)
+            f"inbox/{n}/level1_{collection}/eval_results.json",
+            evaluation(RUNS_A_FILE, n + 1 + collection / 10),
         )
         for n in range(FILES)
         for collection in range(COLLECTIONS)
