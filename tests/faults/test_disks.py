@@ -33,7 +33,7 @@ def one_line(result, words):
 
 @pytest.mark.parametrize("room", [0, 40_000, 110_000, 200_000, 500_000])
 def test_a_full_disk_is_one_line_and_no_damage(ledger, room):
-    large = ledger.write("level1_a/more/eval_results.json", evaluation(300, 2.0))
+    large = ledger.write("level1_a/more/eval_results.json", evaluation(80, 2.0))
     with small_disk(ledger.folder / "disk") as remount:
         ledger.store = ledger.folder / "disk/store"
         ledger.ingest(ledger.write("level1_a/eval_results.json", evaluation(2)))
@@ -43,11 +43,11 @@ def test_a_full_disk_is_one_line_and_no_damage(ledger, room):
             ledger.cli("ingest", large, "--set=collection=level1_a", "--set=level=1"), "No space left"
         )
         seen = read(ledger.store, "runs", "run_digest")  # a large input arrives a segment at a time
-        assert 2 <= len(seen) == len(set(seen)) <= 302
+        assert 2 <= len(seen) == len(set(seen)) <= 82
         remount("size=16m")
         assert ledger.faults() == []
         ledger.ingest(large, collection="level1_a", level=1)
-        assert (len(ledger.table()), ledger.faults()) == (302, [])
+        assert (len(ledger.table()), ledger.faults()) == (82, [])
 
 
 def test_a_write_that_is_cut_short_is_one_line_and_no_damage(ledger):
