@@ -38,7 +38,7 @@ def test_a_problem_is_taken_from_known_names(ledger, name, text, problems):
         ("a.csv", kernels("0", "10")),
         ("a.csv", kernels("2 sums", "3 sums")),
         ("gemm/monday.csv", "n,mean_ms\n8,1\n"),
-        ("a.csv", kernels("mine", "yours", more=",gflops_speedup")),
+        ("a.csv", kernels("mine", "yours", more=",speedup_vs_cpu")),
         ("gemm.csv", kernels("naive_fwd", "naive_bwd")),
         ("gemm.csv", kernels("gemm_naive", "softmax_naive")),
         ("gemm_4096.csv", "impl,batch,mean_ms\nmine,8,1\n"),
@@ -94,6 +94,11 @@ def test_a_count_or_a_rate_with_a_statistic_in_its_name_is_no_time(ledger):
 def test_parameters_with_greek_names_stay_apart(ledger):
     ingest(ledger, "op,α,Δn,mean_ms\nadd,1,2,1\n", columns={"*": "parameter"})
     assert column(ledger, "parameters") == ['{"alpha":1,"delta_n":2}']
+
+
+def test_a_gpu_is_found_inside_any_object(ledger):
+    ingest(ledger, [{"op": "add", "extra": {"device_name": "NVIDIA L4"}, "mean_ms": 1}], "r/a.json")
+    assert column(ledger, "gpu") == ["NVIDIA L4"]
 
 
 def test_a_size_above_the_rows_does_not_double_their_own(ledger):

@@ -196,7 +196,7 @@ def _role(field: TableField) -> str | None:
         return None
     role = "row_number" if field.name == UNNAMED else vocabulary.role_of(flat_name(".".join(steps)))
     is_of_the_machine = not WORDS["json.machine"].isdisjoint(step.lower() for step in steps[:-1])
-    if len(steps) > 1 and role in (None, "parameter"):
+    if len(steps) > 1 and role in (None, "parameter", "ambiguous"):
         tails = (vocabulary.role_of("_".join(steps[-length:])) for length in (2, 1))
         is_of_the_work = WORDS["json.of_the_work"].issuperset(column_key("_".join(steps[:-1])).split("_"))
         role = next(

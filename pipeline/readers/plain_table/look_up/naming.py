@@ -101,8 +101,8 @@ def _names_problems(kernel: TableField, fields: Fields, timings: Sequence[TimeFi
     operations = [own for name in names if (own := vocabulary.operations_in(name))]
     if vocabulary.problem_of_file(kernel.grid.stem) and len(set(operations)) < 2:
         return False
-    if all(each.is_usual or each.role == "parameter" for each in fields):
-        return True  # a table that follows the manual
+    if all(each.is_usual for each in fields.having("metric")):
+        return True  # tables that compare implementations nearly always add rates or errors of their own
     # `blend_a` beside `blend_b`, or `k1` beside `k2`, may be two ways to do one thing.
     stems = [{re.sub(r"\d+", "#", word) for word in vocabulary.words_of(name)} for name in names]
     if any(not one.isdisjoint(other) for kind in (stems, operations) for one, other in combinations(kind, 2)):
