@@ -191,3 +191,10 @@ def test_a_verdict_that_starts_with_wrong_is_a_failure(ledger):
 def test_a_log_whose_unit_stands_apart_asks_for_a_pattern(ledger):
     text = "Unit: nanoseconds\n expr min mean\n gpu 372 407.2\n"
     assert "--set 'pattern=" in ingest(ledger, text, "r/a.txt").error
+
+
+def test_a_document_of_one_line_that_is_no_json_is_refused_for_that(ledger):
+    assert (
+        "JSON"
+        in ingest(ledger, '{"cases": [{"op": "add", "mean_ms": 1}],}\n', "r/a.json").error
+    )

@@ -139,6 +139,12 @@ def locate_rows(file: InputFile, located: FileMapping | None, answers: Answers) 
         found = [_in_json(file) if containers.is_json(file) else _in_text(file)]
     if not any(each.grid.size for each in found):
         raise InputError("it has no rows.", "empty")
+    if (
+        len(found) == 1
+        and len(faults := found[0].grid.faults) == found[0].grid.size
+        and not found[0].grid.names
+    ):
+        raise InputError(f"{faults[0]}.", "malformed")
     for each in found:
         each.grid.stem = file.stem
     for name, template in split.items():
