@@ -35,7 +35,7 @@ PAST_COMMIT = "past_commit"
 COLUMN_PREFIX = "column."
 COLUMN_ROLES = (
     *("problem", "implementation", "parameter", "verdict", "label", "metric", "ignore", "detail"),
-    *("time", "mean", "median", "minimum", "maximum", "std", "baseline", "part"),
+    *("time", "mean", "median", "minimum", "maximum", "std", "baseline", "part", "size"),
     *("gpu", "precision", "unit", "date", "count", "sample", "error", "level", "problem_id", "sample_id"),
 )
 

@@ -194,7 +194,25 @@ def test_a_log_whose_unit_stands_apart_asks_for_a_pattern(ledger):
 
 
 def test_a_document_of_one_line_that_is_no_json_is_refused_for_that(ledger):
-    assert (
-        "JSON"
-        in ingest(ledger, '{"cases": [{"op": "add", "mean_ms": 1}],}\n', "r/a.json").error
-    )
+    assert "JSON" in ingest(ledger, '{"cases": [{"op": "add", "mean_ms": 1}],}\n', "r/a.json").error
+
+
+def test_columns_may_hold_the_times_at_the_sizes_that_they_are_named_after(ledger):
+    text = "impl,batch,512,1024\nmine,2,0.5,1.5\n"
+    assert asked(ingest(ledger, text, problem="add", unit="us")) == ["512", "1024"]
+    ingest(ledger, text, columns={"*": "size:n"}, problem="add", unit="us")
+    assert runs(ledger, "implementation", "parameters", "latency_ns") == [
+        ("mine", '{"batch":2,"n":512}', 500),
+        ("mine", '{"batch":2,"n":1024}', 1500),
+    ]
+
+
+def test_a_star_answers_for_columns_that_may_be_times(ledger):
+    ingest(ledger, "op,quick,slow\nadd,0.5,1.5\n", columns={"*": "implementation"}, unit="us")
+    assert runs(ledger) == [("add", "quick", 500), ("add", "slow", 1500)]
+
+
+def test_a_nested_verdict_on_compiling_gives_a_compile_error(ledger):
+    row = {"op": "add", "mean_ms": None, "eval": {"correct": False, "compiled": False}}
+    ingest(ledger, [row], "r/a.json", {"eval.compiled,eval.correct": "verdict"})
+    assert column(ledger, "status") == ["compile_error"]

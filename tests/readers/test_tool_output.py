@@ -114,14 +114,14 @@ def test_a_log_with_two_of_tritonbenchs_tables_is_refused(ledger):
 
 
 def test_rocprofs_names_need_no_quotes_and_its_other_rows_are_no_kernels(ledger):
-    others = ["ncclAllReduce", "MEMORY_ALLOCATION_ALLOCATE", "SCRATCH_MEMORY_ALLOC"]
+    others = ["ncclAllReduce", "MEMORY_ALLOCATION_ALLOCATE", "SCRATCH_MEMORY_ALLOC", "<barrier packet>"]
     kernels = ["ncclDevKernel_Generic", "void blend<float, 4>(float*, int)", "zero(int, int) [clone .kd]"]
     rows = "".join(f"{name},2,90000,45000,9.5\n" for name in others + kernels)
     summary = ledger.ingest(
         ledger.write("a.csv", f'"Name","Calls","TotalDurationNs","AverageNs","Percentage"\n{rows}')
     )
     assert runs(ledger, "problem", "latency_ns") == [(name, 45_000) for name in kernels]
-    assert summary.rejected == {"skipped": 3}
+    assert summary.rejected == {"skipped": 4}
 
 
 @pytest.mark.parametrize("is_closed", [True, False])

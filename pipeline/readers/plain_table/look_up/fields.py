@@ -122,7 +122,7 @@ class TableField:
     def answer(self, answer: str) -> None:
         self.role, _, self.called = answer.partition(":")
         self.is_answered = True
-        if self.role in (*_OF_A_STATISTIC, "baseline", "part") or self.time:
+        if self.role in (*_OF_A_STATISTIC, "baseline", "part", "size") or self.time:
             named = self.time or TimeName(BARE, None, self.key)
             is_statistic = self.role in _OF_A_STATISTIC[1:]
             self.time = named._replace(statistic=self.role) if is_statistic else named
@@ -174,13 +174,9 @@ def fields_of_table(grid: Grid, answers: Answers) -> Fields:
             each.role, each.time = BARE, TimeName(BARE, None, "")
     has_times = any(each.time for each in fields)
     for each in fields:
-        if answer := answers.role_of(each.name, each.key, is_open=False):
-            if (
-                not has_times
-                and each.role is None
-                and answer.startswith(("implementation", "problem"))
-                and each.is_fractional
-            ):
+        may_be_times = not has_times and each.role is None and each.is_fractional
+        if answer := answers.role_of(each.name, each.key, is_open=may_be_times):
+            if may_be_times and answer.startswith(("implementation", "problem")):
                 each.time = TimeName(BARE, None, each.key)  # its cells are no names
             each.answer(answer)
     return fields

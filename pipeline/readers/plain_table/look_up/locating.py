@@ -247,7 +247,10 @@ def _in_text(file: InputFile) -> LookedUp:
         return _in_log(file.text)
     if header is None:
         raise delimited.no_header("a column of times, such as mean_ms")
-    if not _holds_figures(header.names):
+    # A header such as `kernel,512,1024` holds figures too.
+    if not _holds_figures(header.names) or any(
+        role_of(name) in ("problem", "kernel", "implementation") for name in header.names
+    ):
         return LookedUp(delimited_grid(file, header))
     names = [f"column_{number}" for number in range(1, len(header.names) + 1)]
     doubt = (

@@ -10,6 +10,7 @@ from pipeline.readers.plain_table.look_up.fields import IGNORE, OF_KERNELBENCH, 
 from pipeline.readers.plain_table.look_up.naming import implementation_of_row, naming_keys
 from pipeline.readers.plain_table.look_up.questions import LookedUp, OpenQuestion
 from pipeline.readers.plain_table.look_up.timings import TimeFields, time_keys, verdicts_about
+from pipeline.readers.plain_table.look_up.verdict_words import judges_compiling
 from pipeline.readers.plain_table.mapping import BARE, BASELINES, MAX_DETAILS, Keys
 from pipeline.records.resource import token
 from pipeline.records.units import Unit
@@ -18,14 +19,14 @@ from pipeline.records.units import Unit
 def mappings_of(
     fields: Fields, timings: Sequence[TimeFields], found: LookedUp, unit: str | None, default_unit: str | None
 ) -> list[Keys]:
-    """One for each problem that a column of times is of.
+    """One for each problem or size that a column of times is of.
 
     `unit` is a mapping's, `default_unit` the setting.
     """
     row = _row_keys(fields, timings, found)
     if not timings:
         return [row | {"timing": _rates_alone(row, found)}]
-    by_problem: dict[str, list[Keys]] = {}
+    by_work: dict[tuple[str, tuple[str, str] | None], list[Keys]] = {}
     for timing in timings:
         keys = _whose(timing, timings, fields, row.get("problem"))
         for key, role in (("passed", "verdict"), ("error", "error")):
@@ -42,11 +43,16 @@ def mappings_of(
             statistic := found.answers.settings.get("statistic", "total")
         ) != "total" and BARE in timing.fields:
             keys["statistic"] = statistic
-        by_problem.setdefault(timing.problem, []).append(keys)
-    return [
-        row | ({"problem": {"text": problem}} if problem else {}) | {"timing": own}
-        for problem, own in by_problem.items()
-    ]
+        by_work.setdefault((timing.problem, timing.size), []).append(keys)
+    mappings = []
+    for (problem, size), own in by_work.items():
+        keys = row | ({"problem": {"text": problem}} if problem else {}) | {"timing": own}
+        if size:
+            given = row["parameters"]
+            named = given if isinstance(given, dict) else {found.grid.key(name): name for name in given}
+            keys["parameters"] = named | {size[0]: {"text": size[1]}}
+        mappings.append(keys)
+    return mappings
 
 
 def _row_keys(fields: Fields, timings: Sequence[TimeFields], found: LookedUp) -> Keys:
@@ -133,7 +139,9 @@ def _rates_alone(row: Keys, found: LookedUp) -> list[Keys]:
 
 def _in_order_of_judging(verdicts: list[TableField]) -> list[TableField]:
     """The first that fails gives the status."""
-    return sorted(verdicts, key=lambda each: (each.key != "compiled", vocabulary.precedence(each.key)))
+    return sorted(
+        verdicts, key=lambda each: (not judges_compiling(each.key), vocabulary.precedence(each.key))
+    )
 
 
 def _label_name(field: TableField) -> str:

@@ -17,11 +17,12 @@ from pipeline.readers.plain_table.mapping import BARE, BASELINES, CENTRES, TIME_
 from pipeline.records.resource import token
 from pipeline.records.units import Unit
 
-RUN_ROLES = (BARE, "implementation", "baseline", "part", "problem")
+RUN_ROLES = (BARE, "implementation", "baseline", "part", "problem", "size")
 
 _LONGEST_KERNEL_NS = 60e9
 _WITH_UNIT = r"(?i)\d\s*[nuµμm]?s(ec|econd)?s?$"
 _LABELLED = re.compile(r"(.*\S) \(\w+\)")  # as Triton heads a provider's column
+_SIZE = re.compile(r"\d+(x\d+)*[kKMG]?(?=[^\d]*$)")  # the last one in a name
 _PASSES = frozenset(("fwd", "bwd", "forward", "backward"))
 _REFERENCES = frozenset(("baseline", "reference", "ref"))
 
@@ -35,6 +36,7 @@ class TimeFields:
     implementation: str = ""
     part: str = ""
     problem: str = ""
+    size: tuple[str, str] | None = None  # a parameter's name, and the value that the field's name states
     is_baseline: bool = False
     count: TableField | None = None  # of its samples or calls
     is_total: bool = False  # of a loop, to be divided by its calls
@@ -173,7 +175,10 @@ def _identify(timing: TimeFields, *, may_be_own: bool) -> None:
     written = labelled[1] if labelled and timing.lead.grid.key(labelled[1]) == whose else whose
     said = timing.answered
     role, called = (said.role, said.called) if said else (None, "")
-    if role in ("part", "problem"):
+    if role == "size":
+        stated = _SIZE.search(timing.lead.name)
+        timing.size = called or "size", stated[0] if stated else timing.subject or timing.lead.key
+    elif role in ("part", "problem"):
         setattr(timing, role, called or timing.subject or timing.lead.key)
     elif role in ("implementation", "baseline") and (called or not whose):
         timing.implementation = called or timing.subject or timing.lead.key

@@ -32,10 +32,14 @@ def verdict_field(key: str) -> VerdictField:
     return VerdictField(
         key,
         Status.INCORRECT_NUMERICAL if judges_output(key) else Status.RUNTIME_ERROR,
-        Status.COMPILE_ERROR if key == "compiled" else status_of_error(key),
+        Status.COMPILE_ERROR if judges_compiling(key) else status_of_error(key),
         not WORDS["verdicts.bad"].isdisjoint(key.split("_")),
         not key.endswith(("status", "result")),
     )
+
+
+def judges_compiling(key: str) -> bool:
+    return re.search(r"(^|_)(compiled|compil(e|ation)_(ok|passed|success|successful))$", key) is not None
 
 
 def judges_output(key: str) -> bool:
