@@ -216,3 +216,21 @@ def test_a_nested_verdict_on_compiling_gives_a_compile_error(ledger):
     row = {"op": "add", "mean_ms": None, "eval": {"correct": False, "compiled": False}}
     ingest(ledger, [row], "r/a.json", {"eval.compiled,eval.correct": "verdict"})
     assert column(ledger, "status") == ["compile_error"]
+
+
+def test_a_name_that_ends_in_seconds_is_a_time_unless_it_is_a_rate(ledger):
+    assert asked(ingest(ledger, "op,n,arith_mean_s,tok_s,gflops\nadd,8,0.5,2.5,3.5\n")) == ["arith_mean_s"]
+    ingest(ledger, "op,n,torch_s,triton_s\nadd,8,0.5,0.25\n")
+    assert runs(ledger) == [("add", "torch", 5e8), ("add", "triton", 2.5e8)]
+
+
+def test_unknown_figures_beside_rates_alone_may_be_the_times(ledger):
+    assert asked(ingest(ledger, "op,n,took,gflops\nadd,8,0.5,3.5\n")) == ["took"]
+
+
+def test_a_short_row_whose_cells_have_moved_is_a_reject(ledger):
+    file = ingest(ledger, "op,n,mean_ms,gflops,host,notes\nadd,8,1,9,ada,x\nadd,16,2,9,ada\nadd,3,9,ada,x\n")
+    assert (column(ledger, "latency_ns"), [each.position for each in file.rejects]) == (
+        [1e6, 2e6],
+        ["line 4"],
+    )

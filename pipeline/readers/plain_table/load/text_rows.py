@@ -13,7 +13,8 @@ from pipeline.errors import InputError
 from pipeline.readers.file import InputFile
 from pipeline.readers.parsing import delimited
 from pipeline.readers.parsing.delimited import Header, column_key
-from pipeline.readers.parsing.numbers import looks_numeric
+from pipeline.readers.parsing.numbers import is_missing, looks_numeric
+from pipeline.readers.plain_table.cells import is_label
 from pipeline.readers.plain_table.load.chunks import Chunks, remembered
 from pipeline.readers.plain_table.load.grid import (
     Column,
@@ -26,6 +27,7 @@ from pipeline.readers.plain_table.load.grid import (
 )
 
 _ROWS_AT_A_TIME = 16_384
+_ROWS_TO_JUDGE_BY = 200
 _CELLS_AT_A_TIME = 250_000
 _STATED = re.compile(r"\b([A-Za-z]\w*) ?[=:] ?(\d+(?:\.\d+)?(?:x\d+)*)(?![\w:/.-])")  # in a title: n=4096
 
@@ -101,6 +103,10 @@ def _grid_of(header: Header, read: _Lines) -> Grid:
     faults = {
         row: delimited.wrong_width(n, width) for row, n in read.uneven.items() if not least <= n <= width
     }
+    if short := [row for row, n in read.uneven.items() if least <= n < width]:
+        faults |= {
+            row: delimited.wrong_width(read.uneven[row], width) for row in _shifted(read, short, width)
+        }
     places = {name: str(place) for place, name in enumerate(numbered_names(header.names)) if name}
     names = list(places)
     if not header.names[0]:  # such as pandas' index, which has no role unless a mapping asks for it
@@ -124,6 +130,19 @@ def _grid_of(header: Header, read: _Lines) -> Grid:
         reached = max(count for row, count in read.uneven.items() if row not in faults)
         grid.unreached = list(filter(None, header.names[reached:]))
     return grid
+
+
+def _shifted(read: _Lines, short: list[int], width: int) -> set[int]:
+    """The short rows that have words where every whole row has a number: they lack a cell in the middle."""
+    whole = np.setdiff1d(np.arange(len(read.numbers)), list(read.uneven))[:_ROWS_TO_JUDGE_BY]
+    usual = read.cells.cells(list(map(str, range(width))), whole)
+    numeric = [column.name for column in usual if len(whole) and all(map(looks_numeric, column))]
+    rows = read.cells.cells(numeric, np.array(short)).rows() if numeric else []
+    return {
+        row
+        for row, cells in zip(short, rows, strict=False)
+        if any(is_label(cell) and not is_missing(cell) for cell in cells)
+    }
 
 
 def _lines(rows: Iterator[tuple[int, list[str]]], header: Header, file_bytes: int | None) -> _Lines:

@@ -215,10 +215,9 @@ class _Roles:
                 of_a_row,
                 "nothing else tells some rows apart",
             )
-        if not timings and not any(vocabulary.rate_of(each.key) for each in self._fields.having("metric")):
-            for each in self._fields.having(None):
-                if each.is_numeric:
-                    self._ask(each, MAY_BE_TIMES)
+        for each in self._fields.having(None) if not timings else ():
+            if each.is_numeric:
+                self._ask(each, MAY_BE_TIMES)
         for each in self._fields.having(None, "setting"):
             is_read = not each.is_shared or vocabulary.role_of(each.key) == "setting"
             kept = "metric" if each.role is None and each.is_numeric else "detail"

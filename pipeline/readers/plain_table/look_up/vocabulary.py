@@ -111,7 +111,10 @@ def time_name(name: str) -> TimeName | None:
     if len(set(units)) > 1 or _RATE.search(_CAMEL.sub("_", name).lower()):
         return None
     # `S` is a sequence length and `tok_s` a rate, while `max_len` and `time_steps` are no times at all.
-    if "s" in words and not (timed or (statistics and not subject) or (words[0], words[-1]) == ("t", "s")):
+    ends_in_seconds = (
+        len(words) > 1 and words[-1] == "s" and len(subject) > 1 and WORDS["times.rates"].isdisjoint(words)
+    )
+    if "s" in words and not (timed or ends_in_seconds or (statistics and not subject) or words == ["t", "s"]):
         return None
     is_a_count = (
         not timed and not WORDS["times.counted"].isdisjoint(words) and "per" not in words
