@@ -29,6 +29,7 @@ class Header(NamedTuple):
     names: list[str]  # as written, without the spaces around them
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """`Mean (ms)`, `mean_ms` and ` MEAN MS ` are all `mean_ms`."""
     return re.sub(r"[\W_]+", "_", name_without_private(name).lower()).strip("_")
@@ -39,6 +40,7 @@ def wrong_width(cells: int, width: int) -> str:
     return f"it has {cells} cells where the header has {width}{hint}"
 
 
+@lru_cache(maxsize=2 * MAX_TITLE_LINES)  # each reader looks for its header in the same lines
 def header_at(number: int, line: str, delimiters: str = DELIMITERS) -> Header:
     """The line as a header, under the delimiter that splits it most outside brackets, as in `(m, n);time`."""
     outside = _IN_BRACKETS.sub("()", line)

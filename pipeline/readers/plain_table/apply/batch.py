@@ -10,7 +10,7 @@ import polars as pl
 from pipeline.readers.plain_table.apply.row_timings import RowTiming
 from pipeline.readers.plain_table.load.grid import Indexes
 from pipeline.readers.plain_table.mapping import FieldOrText
-from pipeline.records.frames import by_value
+from pipeline.records.frames import by_value, repeated
 
 
 class Batch:
@@ -22,13 +22,13 @@ class Batch:
         self.numbers = np.array([each.number for each in timings]).repeat(len(rows))  # of each entry's timing
         self._places = pl.Series(np.arange(len(timings), dtype=np.uint32).repeat(len(rows)))
         self.reasons = self.messages = self.nulls()
-        self.alive = pl.repeat(True, len(self), eager=True)  # neither rejected nor left out
+        self.alive = repeated(True, len(self))  # neither rejected nor left out
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def nulls(self, dtype: Any = pl.String) -> pl.Series:
-        return pl.repeat(None, len(self), dtype=dtype, eager=True)
+        return repeated(None, len(self), dtype)
 
     def cells(self, field: str) -> pl.Series:
         return self.cells_of_timing(lambda _: field)
@@ -55,12 +55,12 @@ class Batch:
         return parts[0] if len(parts) == 1 else pl.concat(parts, rechunk=True)
 
     def _text(self, value: FieldOrText) -> pl.Series:
-        texts = (
-            self._cells[value.field] if value.field else pl.Series([value.text]).new_from_index(0, self._size)
-        )
+        texts = self._cells[value.field] if value.field else repeated(value.text, self._size)
         return texts if value.pattern is None else by_value(texts, value.applied_to)
 
     def of_timing(self, value: Callable[[RowTiming], Any], dtype: Any = pl.String) -> pl.Series:
+        if len(self.timings) == 1:
+            return repeated(value(self.timings[0]), len(self), dtype)
         return pl.Series(list(map(value, self.timings)), dtype=dtype).gather(self._places)
 
     def frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
@@ -68,7 +68,7 @@ class Batch:
 
     def reject(self, which: pl.Series, reason: str | pl.Series, message: str | pl.Series) -> None:
         """An entry keeps the first reason that it is given."""
-        if (which := which.fill_null(False) & self.alive).any():
+        if which.any() and (which := which.fill_null(False) & self.alive).any():
             self.reasons, self.messages = pl.select(
                 reasons=pl.when(which).then(pl.lit(reason)).otherwise(self.reasons),
                 messages=pl.when(which).then(pl.lit(message)).otherwise(self.messages),

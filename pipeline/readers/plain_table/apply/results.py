@@ -14,6 +14,7 @@ from pipeline.readers.plain_table.apply.readings import Floats, Readings, TimeCo
 from pipeline.readers.plain_table.apply.row_timings import RowTiming
 from pipeline.readers.plain_table.mapping import BARE
 from pipeline.records.entries import timing_columns
+from pipeline.records.frames import repeated
 from pipeline.records.json_columns import with_canonical_numbers
 from pipeline.records.observation import Reject
 from pipeline.records.resource import token
@@ -199,6 +200,6 @@ def _as_list(metrics: list[pl.Series], size: int) -> pl.Series:
 
 def _enclosed(opening: str, members: list[pl.Series], closing: str, size: int) -> pl.Series:
     if not members:
-        return pl.repeat(None, size, dtype=pl.String, eager=True)
+        return repeated(None, size, pl.String)
     listed = pl.concat_str(members, separator=",", ignore_nulls=True).replace("", None)
     return with_canonical_numbers(pl.select(opening + listed + closing).to_series())

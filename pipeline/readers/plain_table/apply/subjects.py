@@ -160,7 +160,7 @@ class Subjects:
                 return *[None] * len(LABELS), str(error)
 
         if not settings:
-            return pl.DataFrame(schema=LABELS).clear(len(batch))
+            return pl.DataFrame([batch.nulls(dtype).alias(name) for name, dtype in LABELS.items()])
         found = by_row(
             batch.frame([batch.text(value) for value in settings.values()]), labels, **LABELS, fault=pl.String
         )

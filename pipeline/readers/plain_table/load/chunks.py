@@ -53,9 +53,8 @@ class Chunks:
                     if isinstance(chunk, pl.DataFrame)
                     else pl.read_parquet(chunk, columns=present)
                 )
-            frame = frame.with_columns(
-                pl.lit(None, pl.String).alias(name) for name in names if name not in own
-            )
+            if absent := [name for name in names if name not in own]:
+                frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
             found.append(frame if wanted is None or len(wanted) == len(frame) else frame[wanted])
         return pl.concat(found, how="diagonal", rechunk=True)
 

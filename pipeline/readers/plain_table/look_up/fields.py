@@ -83,7 +83,7 @@ class TableField:
     def first_cells(self) -> list[str]:
         """Enough to confirm what its name says, without loading a large table's whole column."""
         rows = np.arange(min(self.grid.size, _ROWS_TO_CONFIRM_BY))
-        first = self.grid.cells(rows, [self.name])[self.name].unique(maintain_order=True)
+        first = dict.fromkeys(self.grid.cells(rows, [self.name])[self.name].to_list())
         return _stated(first) or self.cells
 
     @cached_property
