@@ -14,7 +14,7 @@ from pipeline.readers.plain_table.mapping import wrong_mapping
 
 LINE_WITH_A_TIME = (
     r"^(?P<line>.*?(?:\d ?(?:[nuµμm]s|[nuµμm]?sec(?:onds?)?|(?<= )s|(?<=\.\d\d)s|(?<=\d{3})s)\b"
-    r"|\d (?:milli|micro|nano)seconds?|[_( \[][nuµμm]s[)\]]? ?[:=] *\d).*)"
+    r"|\d (?:milli|micro|nano)seconds?|[_( \[][nuµμm]s[)\]'\"]? ?[:=] *\d).*)"
 )
 
 

@@ -158,10 +158,12 @@ def _lines(rows: Iterator[tuple[int, list[str]]], header: Header, file_bytes: in
                 uneven[row] = len(cells)
             cells[:] = cells[:width] + [""] * (width - len(cells))
         lines.append(np.array(numbers, np.int64))
-        columns = [
-            pl.Series(str(place), cells, pl.String) for place, cells in enumerate(zip(*listed, strict=True))
-        ]
-        chunks.add(pl.DataFrame(columns).select(pl.all().str.strip_chars()))
+        columns = enumerate(zip(*listed, strict=True))
+        chunks.add(
+            pl.DataFrame(
+                [pl.Series(str(place), list(map(str.strip, cells)), pl.String) for place, cells in columns]
+            )
+        )
     return _Lines(np.concatenate(lines), chunks, uneven)
 
 

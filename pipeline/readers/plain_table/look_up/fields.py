@@ -21,6 +21,7 @@ from pipeline.records.privacy import marks_secret
 from pipeline.records.units import Unit
 
 IGNORE, UNNAMED = "ignore", "@unnamed"
+SAMPLE_TIME = "sample time"  # the role of a column of times that is answered `sample`
 OF_KERNELBENCH = ("level", "problem_id", "sample_id")
 NAMING = ("problem", "kernel", "implementation", "gpu", "precision")
 
@@ -34,6 +35,7 @@ _OF_LAST_STEPS = (
     "label",
     "date",
     "count",
+    "unit",
     "level",
     "problem_id",
 )
@@ -126,7 +128,7 @@ class TableField:
             named = self.time or TimeName(BARE, None, self.key)
             is_statistic = self.role in _OF_A_STATISTIC[1:]
             self.time = named._replace(statistic=self.role) if is_statistic else named
-            self.role = BARE if is_statistic else self.role
+            self.role = BARE if is_statistic else SAMPLE_TIME if self.role == "sample" else self.role
 
 
 class Fields(list[TableField]):

@@ -144,6 +144,8 @@ def locate_rows(file: InputFile, located: FileMapping | None, answers: Answers) 
         and len(faults := found[0].grid.faults) == found[0].grid.size
         and not found[0].grid.names
     ):
+        if containers.is_log(file) and lines_with_times(file.head):  # such as printed Python dicts
+            return [_in_log(file.text)]
         raise InputError(f"{faults[0]}.", "malformed")
     for each in found:
         each.grid.stem = file.stem

@@ -6,7 +6,13 @@ from typing import Any
 
 from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.plain_table.look_up import vocabulary
-from pipeline.readers.plain_table.look_up.fields import IGNORE, OF_KERNELBENCH, Fields, TableField
+from pipeline.readers.plain_table.look_up.fields import (
+    IGNORE,
+    OF_KERNELBENCH,
+    SAMPLE_TIME,
+    Fields,
+    TableField,
+)
 from pipeline.readers.plain_table.look_up.naming import implementation_of_row, naming_keys
 from pipeline.readers.plain_table.look_up.questions import LookedUp, OpenQuestion
 from pipeline.readers.plain_table.look_up.timings import TimeFields, time_keys, verdicts_about
@@ -43,6 +49,8 @@ def mappings_of(
             statistic := found.answers.settings.get("statistic", "total")
         ) != "total" and BARE in timing.fields:
             keys["statistic"] = statistic
+        if timing.lead.role == SAMPLE_TIME:
+            keys["statistic"] = "sample"
         by_work.setdefault((timing.problem, timing.size), []).append(keys)
     mappings = []
     for (problem, size), own in by_work.items():

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from pipeline.readers.plain_table.load.grid import FILE_FIELD
 from pipeline.readers.plain_table.look_up import vocabulary
 from pipeline.readers.plain_table.look_up.fields import Fields, TableField
@@ -36,7 +38,24 @@ def naming_keys(fields: Fields, timings: Sequence[TimeFields], found: LookedUp) 
             "does, as in --column op=problem. --column @file=problem takes the file's name."
         )
         found.questions.append(OpenQuestion("problem", doubt))
+    if not fields.are_usual and not any(each.implementation for each in timings):
+        _doubt_blanks([each for each in fields if each.name in implementation], timings, found)
     return {"problem": problem, "implementation": implementation}
+
+
+def _doubt_blanks(naming: list[TableField], timings: Sequence[TimeFields], found: LookedUp) -> None:
+    """A spreadsheet's merged cells are blank in CSV, and their rows would be named after the problem."""
+    if not (naming and timings) or any(each.is_answered for each in naming):
+        return
+    is_named = np.logical_or.reduce([found.grid.matches(each.name, ".") for each in naming])
+    blank = np.flatnonzero(~is_named & found.grid.matches(timings[0].lead.name, "."))
+    if is_named[0] and len(blank):
+        doubt = (
+            f"empty at {found.grid.position(blank[0])}. If cells were merged, "
+            "fill them in or save the sheet as "
+            ".xlsx. A role reads them as they are"
+        )
+        found.ask_of(naming[0].name, doubt)
 
 
 def implementation_of_row(fields: Fields) -> list[Any]:

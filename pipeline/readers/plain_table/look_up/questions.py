@@ -18,7 +18,8 @@ ARE_TIMES, MAY_BE_TIMES = "times", "may be times"
 
 _MARKS = {"@key": "the key above the rows", "@heading": "the heading above the rows", "^.": "above the rows"}
 _TIME_ROLES = (
-    "For times: time (the row's own), mean or median; or whose they are: implementation, baseline, part, "
+    "For times: time (the row's own), mean, median or sample; or whose they are: implementation, "
+    "baseline, part, "
     "problem, size (as the name states); or metric if they are no run."
 )
 _VALUES_SHOWN = 3

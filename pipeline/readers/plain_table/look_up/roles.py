@@ -89,11 +89,13 @@ class _Roles:
             is_key = "@" in each.name and each.name != UNNAMED and self._names_rows(each)
             if not (
                 each.cells
-                and (is_key or each.role or each.is_shared or vocabulary.may_name_a_problem(each.key))
+                and (
+                    "@" in each.name or each.role or each.is_shared or vocabulary.may_name_a_problem(each.key)
+                )
             ):
                 continue
             if all(map(vocabulary.problem_named_by, each.cells)):
-                if not has_problem and (is_key or vocabulary.may_name_a_problem(each.key)):
+                if not has_problem and ("@" in each.name or vocabulary.may_name_a_problem(each.key)):
                     each.role, has_problem = "problem", True
             elif all(map(vocabulary.is_precision, each.cells)) and not each.is_shared:
                 each.role = "precision"

@@ -10,14 +10,14 @@ from typing import Any
 from pipeline.readers.parsing.numbers import Numbers
 from pipeline.readers.plain_table.cells import figure_in
 from pipeline.readers.plain_table.look_up import verdict_words, vocabulary
-from pipeline.readers.plain_table.look_up.fields import IGNORE, Fields, TableField
+from pipeline.readers.plain_table.look_up.fields import IGNORE, SAMPLE_TIME, Fields, TableField
 from pipeline.readers.plain_table.look_up.questions import ARE_TIMES, LookedUp, OpenQuestion
 from pipeline.readers.plain_table.look_up.vocabulary import RUN_STATISTICS, WORDS
 from pipeline.readers.plain_table.mapping import BARE, BASELINES, CENTRES, TIME_KEYS
 from pipeline.records.resource import token
 from pipeline.records.units import Unit
 
-RUN_ROLES = (BARE, "implementation", "baseline", "part", "problem", "size")
+RUN_ROLES = (BARE, "implementation", "baseline", "part", "problem", "size", SAMPLE_TIME)
 
 _LONGEST_KERNEL_NS = 60e9
 _WITH_UNIT = r"(?i)\d\s*[nuµμm]?s(ec|econd)?s?$"
@@ -175,7 +175,9 @@ def _identify(timing: TimeFields, *, may_be_own: bool) -> None:
     written = labelled[1] if labelled and timing.lead.grid.key(labelled[1]) == whose else whose
     said = timing.answered
     role, called = (said.role, said.called) if said else (None, "")
-    if role == "size":
+    if role == SAMPLE_TIME:
+        timing.implementation = called
+    elif role == "size":
         stated = _SIZE.search(timing.lead.name)
         timing.size = called or "size", stated[0] if stated else timing.subject or timing.lead.key
     elif role in ("part", "problem"):
@@ -253,6 +255,13 @@ def time_keys(
     lead, lead_unit = timing.lead, vocabulary.unit_in_name(timing.lead.name)
     _doubt_a_job(timing, lead_unit or unit, found)
     if None not in units:
+        stated = (
+            set(map(Unit.parse, unit_field.cells)) if unit_field and not unit_field.is_answered else set()
+        )
+        if unit_field and None not in stated and not stated <= units:
+            found.ask_of(
+                unit_field.name, (f'"{lead.name}" states another unit: ignore this, or rename that'), IGNORE
+            )
         return keys | ({"unit": str(*units)} if len(units) == 1 else {})
     if unit_field:
         return keys | {"unit": {"field": unit_field.name}}
