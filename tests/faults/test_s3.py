@@ -149,7 +149,7 @@ def test_a_cluster_gives_the_digests_of_a_single_process(bucket, kill):
         command = [*KLEDGER, "ingest", bucket.folder / "in", "--store", bucket.store, "--cluster", address]
         client = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if kill:
-            eventually(lambda: len(Store(bucket.store).shards()) > 3 or client.poll() is not None)
+            eventually(lambda: len(Store(bucket.store).shards()) > 3 or client.poll() is not None, pause=0.05)
             assert client.poll() is None
             workers[0].kill()
         output = client.communicate(timeout=300)[0]

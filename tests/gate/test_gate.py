@@ -9,6 +9,8 @@ import pipeline
 from tests.support.nights import table
 from tests.support.repository import RepositoryBuilder, git
 
+pytestmark = pytest.mark.long
+
 USUAL = {"add": 1.0, "scan": 2.0, "norm": 3.0, "rope": 4.0}
 
 

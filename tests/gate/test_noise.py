@@ -9,6 +9,8 @@ import pipeline
 from tests.support.hand_made import holding, run
 from tests.support.nights import GATE, commit, measured, nights, table, wobbling
 
+pytestmark = pytest.mark.long
+
 BENCHMARKS = 20
 
 

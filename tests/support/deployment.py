@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from tests.support.ledger import KLEDGER, ROOT
 from tests.support.servers import LOOPBACK, eventually, free_ports, need, running
 
+_PAUSE = 1  # between questions, which take the CPU from the run that is awaited
 _RUNS = """{ runsOrError { ... on Runs { results { id status jobName parentRunId tags { key value } } } } }"""
 _LOADED = """{ repositoriesOrError { ... on RepositoryConnection { nodes { name } } } }"""
 _LAUNCH = """mutation { launchRun(executionParams: {selector: {repositoryLocationName: "kernel-ledger",
@@ -32,14 +33,18 @@ class Deployment:
 
     def finished_run(self, job):
         """Waits for a run of this job to end, and gives it."""
-        return eventually(lambda: self.runs(job, "SUCCESS", "FAILURE"), 240, f"a run of {job}")[0]
+        return eventually(lambda: self.runs(job, "SUCCESS", "FAILURE"), 240, f"a run of {job}", _PAUSE)[0]
 
     def run(self, run_id):
         return next(run for run in self.ask(_RUNS)["runsOrError"]["results"] if run["id"] == run_id)
 
     def ended(self, run_id):
         """Waits for it to end, and gives its status."""
-        eventually(lambda: self.run(run_id)["status"] in ("SUCCESS", "FAILURE", "CANCELED"), what="the run")
+        eventually(
+            lambda: self.run(run_id)["status"] in ("SUCCESS", "FAILURE", "CANCELED"),
+            what="the run",
+            pause=_PAUSE,
+        )
         return self.run(run_id)["status"]
 
     def launch(self, asset):

@@ -27,14 +27,14 @@ def free_ports(count):
         return [probe.getsockname()[1] for probe in probes]
 
 
-def eventually(condition, seconds=180, what="the condition"):
+def eventually(condition, seconds=180, what="the condition", pause=0.2):
     """The first true value of `condition`. A server that is not listening yet counts as false."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(httpx.TransportError):
             if value := condition():
                 return value
-        time.sleep(0.2)
+        time.sleep(pause)
     raise TimeoutError(f"waited {seconds} s for {what}")
 
 
