@@ -137,7 +137,7 @@ def test_columns_that_only_later_versions_have_leave_the_workload_the_same(ledge
 def test_a_file_with_no_known_time_or_no_parquet_is_refused_by_name(ledger, repo):
     commit(repo, {VLLM: parquet(op_name="gemm", m=[1], seconds=1.0), SGLANG: "version https://git-lfs\n"})
     errors = sync(ledger, repo).errors
-    assert ("no column latency" in errors[0], "no Parquet file" in errors[1]) == (True, True)
+    assert ("no column latency" in errors[0], "not a Parquet file" in errors[1]) == (True, True)
 
 
 def test_a_later_pin_adds_only_what_is_new(ledger, two_systems):
