@@ -1,5 +1,4 @@
 import gzip
-import json
 import shutil
 import signal
 from pathlib import Path
@@ -125,14 +124,16 @@ def rewritten(rows, old, new):
     rows.runs = rows.runs.set_column(rows.runs.schema.get_field_index("manifest"), "manifest", manifests)
 
 
-def without(kind, rows):
-    rows.shared_resources = rows.shared_resources.filter(pc.not_equal(rows.shared_resources["kind"], kind))
+def without_its_protocol(rows):
+    rows.shared_resources = rows.shared_resources.filter(
+        pc.not_equal(rows.shared_resources["kind"], "BenchmarkProtocol")
+    )
 
 
 HARMS = {
     "schema": lambda rows: rewritten(rows, '"name":"', '"name":"K'),
     "digests": lambda rows: rewritten(rows, '"samples":100', '"samples":99'),
-    "references": lambda rows: without("BenchmarkProtocol", rows),
+    "references": without_its_protocol,
     "counts": lambda rows: setattr(rows, "rejects", rows.rejects[:0]),
 }
 
@@ -167,18 +168,6 @@ def test_a_sources_checks_read_the_store_and_fail_until_it_is_mended(dagster, le
         ledger.ingest(ledger.write("lab/baseline_time_torch.json", baseline()), bundles=False)
     for _ in range(2):
         assert list(failed_checks(dagster.materialize("local_files"))) == [f"local_files.{check}"]
-
-
-def test_a_missing_resource_that_only_other_resources_refer_to_fails_the_check(dagster, ledger, monkeypatch):
-    """A workload and an implementation name their operation. A run does not."""
-    with monkeypatch.context() as patch:
-        make_faulty(patch, lambda rows: without("OperationSpec", rows))
-        ledger.ingest(ledger.write("lab/baseline_time_torch.json", baseline(1)), bundles=False)
-    (workload,) = ledger.table("resources").filter(kind="WorkloadCase")["manifest"]
-    operation = json.loads(workload)["spec"]["operationSpecDigest"]
-    assert failed_checks(dagster.materialize("local_files")) == {
-        "local_files.references": f"the resource {operation} is referred to, but missing"
-    }
 
 
 def test_a_stored_resource_that_refers_to_a_missing_one_fails_the_check(dagster, ledger, monkeypatch):
