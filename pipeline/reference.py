@@ -11,11 +11,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from cyclopts import App
 
 from pipeline import readers
 from pipeline.catalogue.flags import MEANINGS, SUSPECT_FLAGS
 from pipeline.catalogue.operations import dimensions, load, operations
+from pipeline.catalogue.rules import match_rules
 from pipeline.cli.main import build_app
 from pipeline.dataset.tables import common_columns, tables
 from pipeline.gpu.commands import add_commands
@@ -271,6 +273,20 @@ def _mapping_keys() -> Iterator[str]:
         yield _table(("Key", "Meaning"), ((f"`{key}`", each["description"]) for key, each in keys.items()))
 
 
+def _when_required(name: str, dimension: str) -> str:
+    operation, own = operations()[name], dict(match_rules(None, name).recipe.formulas)
+    if dimension in operation.optional:
+        return "No"
+    if usual := operation.assumed.get(dimension):
+        return f"No: `{usual}`, unless the run has a whole number that no dimension reads"
+    for text in (*own.get(dimension, ()), *operation.dimensions[dimension]):
+        if dimension not in (names := set(pl.sql_expr(text).meta.root_names())) and names <= {
+            *operation.dimensions
+        }:
+            return f"No: `{text}`"
+    return "Yes"
+
+
 def _catalogue() -> Iterator[str]:
     yield "# The catalogue"
     yield (
@@ -279,14 +295,26 @@ def _catalogue() -> Iterator[str]:
         "[names.toml](../../pipeline/catalogue/names.toml) has each source's own words."
     )
     yield "## Operations"
+    yield (
+        "A run that lacks a required dimension is in the table `other`, and has no rates.\n"
+        "`kledger explain` and `kledger best --of` name the dimension. The run still has a compute bound\n"
+        "if its least FLOPs are certain: `4K` counts as 4,000, a `shape` such as `4096x1024x512` as its\n"
+        "product, and a backward pass as the forward one. Attention counts as causal and as one sequence,\n"
+        "unless it says otherwise."
+    )
     for name, operation in operations().items():
         yield f"### `{name}`"
         yield operation.meaning
         sizes = (
-            (f"`{size}`", dimensions()[size].meaning, _code(each for each in aliases if each.isidentifier()))
+            (
+                f"`{size}`",
+                dimensions()[size].meaning,
+                _when_required(name, size),
+                _code(each for each in aliases if each.isidentifier()),
+            )
             for size, aliases in operation.dimensions.items()
         )
-        yield _table(("Dimension", "Meaning", "Also read from"), sizes)
+        yield _table(("Dimension", "Meaning", "Required", "Also read from"), sizes)
         formulas = {
             "FLOPs": operation.flops,
             "Bytes read": operation.read,

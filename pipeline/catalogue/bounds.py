@@ -21,6 +21,9 @@ LEAST_LAUNCH_NS = 100
 # How many times as fast as memory the L2 cache may be read.
 L2_SPEEDUP = 6
 
+# The column of the FLOPs that bound a run. Unlike `work.flops` it may be too low, so it gives no rate.
+LEAST_FLOPS = "least_flops"
+
 _TEN_CALLS = "ten_calls"  # the scope of a time that its collector did not divide by the length of its loop
 _UNKNOWN_L2_BYTES = 2**29  # more than any GPU has
 _SLACK = 0.99  # vendors round bandwidths, and sources round times
@@ -94,7 +97,7 @@ def _figures() -> list[pl.Expr]:
     }
     return [
         floor.alias("floor_ns"),
-        pl.max_horizontal(floor, _whole(flops / col("limit") / 1e3)).alias("bound_ns"),
+        pl.max_horizontal(floor, _whole(col(LEAST_FLOPS) / col("limit") / 1e3)).alias("bound_ns"),
         *(rate.round_sig_figs(3).alias(name) for name, rate in rates.items()),
     ]
 

@@ -27,6 +27,8 @@ class Operation(Struct, forbid_unknown_fields=True):
     types: list[str] = []
     dimensions: dict[str, list[str]] = {}
     optional: list[str] = []
+    assumed: dict[str, str] = {}
+    at_least: dict[str, list[str]] = {}
     requires: list[str] = []
     terms: dict[str, str] = {}
     flops: str | None = None
@@ -58,6 +60,11 @@ def _file() -> _Operations:
 
 def dimensions() -> Mapping[str, Dimension]:
     return _file().dimensions
+
+
+def forward_requirements() -> list[str]:
+    """The formulas in `requires` that are false of a backward pass."""
+    return _file().requirements["forward"]
 
 
 @cache

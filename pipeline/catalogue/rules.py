@@ -29,6 +29,7 @@ class _Rule(Struct, forbid_unknown_fields=True):
     set: dict[str, list[str]] = {}
     ignore: list[str] = []
     keep: list[str] = []
+    stated: list[str] = []
     launch: str | None = None
     scope: str | None = None
     framework: str | None = None
@@ -44,7 +45,9 @@ class Recipe(NamedTuple):
     constants: tuple[tuple[str, int], ...] = ()  # sizes that the problem's name gives
     ignore: frozenset[str] = frozenset()
     keep: frozenset[str] = frozenset()
+    stated: frozenset[str] = frozenset()
     module: str | None = None
+    at_least: bool = False  # whether it is only for a bound: see `at_least` in operations.toml
 
 
 class RuleMatch(NamedTuple):
@@ -82,7 +85,7 @@ def match_rules(source: str | None, problem: str | None, *details: str | None) -
     operations: list[str] = []
     formulas: dict[str, tuple[str, ...]] = {}
     said: dict[str, str] = {}
-    ignore, keep, is_copy = set[str](), set[str](), False
+    ignore, keep, stated, is_copy = set[str](), set[str](), set[str](), False
     for rule, conditions in _rules_for(source or ""):
         groups: dict[str, str] = {}
         for column, pattern in conditions.items():
@@ -94,10 +97,18 @@ def match_rules(source: str | None, problem: str | None, *details: str | None) -
             formulas |= {target: tuple(each) for target, each in rule.set.items()}
             said |= groups | {key: value for key in METHOD if (value := getattr(rule, key))}
             ignore, keep, is_copy = ignore | set(rule.ignore), keep | set(rule.keep), is_copy or rule.copy
+            stated |= set(rule.stated)
     method = tuple(None if (value := said.pop(key, None)) == "unknown" else value for key in METHOD)
     constants = tuple((key, int(value)) for key, value in said.items() if len(value) < 16)
     if not operations:
         is_module = source == AICONFIGURATOR and name in modules()
         return RuleMatch(name, Recipe(module=name if is_module else None), method, is_copy)
-    recipe = Recipe(tuple(operations), tuple(formulas.items()), constants, frozenset(ignore), frozenset(keep))
+    recipe = Recipe(
+        tuple(operations),
+        tuple(formulas.items()),
+        constants,
+        frozenset(ignore),
+        frozenset(keep),
+        frozenset(stated),
+    )
     return RuleMatch(name, recipe, method, is_copy)

@@ -10,7 +10,7 @@ import orjson
 import polars as pl
 
 from pipeline.catalogue import types
-from pipeline.catalogue.operations import Operation, dimensions, modules, operations
+from pipeline.catalogue.operations import Operation, dimensions, forward_requirements, modules, operations
 from pipeline.catalogue.rules import Recipe
 from pipeline.catalogue.types import Types
 from pipeline.records.frames import by_row, by_value
@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     steps: list[list[pl.Expr]]  # compute the dimensions, the stated types, and `fits`
     used: frozenset[str]
     lacking: tuple[str, ...]  # required dimensions that no parameter gives
+    faults: dict[str, dict[str, pl.Expr]]  # why a run may not fit: by fault and dimension, whether it holds
 
 
 def signatures(parameters: pl.Series) -> pl.Series:
@@ -66,9 +67,7 @@ def describe(runs: pl.DataFrame, recipe: Recipe, names: str | None) -> Iterator[
         plan = plan_for(name, recipe, signature, bool(runs["tensors"].count()))
         if plan.lacking or not len(runs):
             continue
-        values = _variables(runs, recipe, signature, plan).lazy()
-        for step in plan.steps:
-            values = values.with_columns(step)
+        values = _values(runs, recipe, signature, plan)
         found = values.select("fits", pl.col(r"^(work|stated)\..*$")).collect()
         fitting, found, runs = runs.filter(found["fits"]), found.filter("fits"), runs.filter(~found["fits"])
         if len(fitting):
@@ -78,6 +77,31 @@ def describe(runs: pl.DataFrame, recipe: Recipe, names: str | None) -> Iterator[
         typed = by_value(runs["precision"], lambda text: text and types.short_name(text))
         table = pl.lit(recipe.module, pl.String)
         yield runs.select("row", _settings(names, used), typed.alias(f"{WORK}dtype"), dataset_table=table)
+
+
+def why_undescribed(runs: pl.DataFrame, recipe: Recipe, names: str | None) -> Iterator[pl.DataFrame]:
+    """As `describe`, but yields the `row` and `why` of runs that fit none of the recipe's operations."""
+    signature: Signature = tuple(sorted(orjson.loads(names or "{}").items()))
+    if recipe.operations:
+        plan = plan_for(recipe.operations[0], recipe, signature, False)
+        reasons = (
+            f"{fault} " + _joined([pl.when(holds).then(pl.lit(name)) for name, holds in cases.items()], ", ")
+            for fault, cases in plan.faults.items()
+            if cases
+        )
+        why = f"not described as {plan.name}, as it " + _joined(list(reasons), ", and ")
+        yield runs.select("row").hstack(_values(runs, recipe, signature, plan).select(why=why).collect())
+
+
+def _joined(texts: list[pl.Expr], separator: str) -> pl.Expr:
+    return pl.concat_str(texts, separator=separator, ignore_nulls=True).replace("", None)
+
+
+def _values(runs: pl.DataFrame, recipe: Recipe, signature: Signature, plan: Plan) -> pl.LazyFrame:
+    values = _variables(runs, recipe, signature, plan).lazy()
+    for step in plan.steps:
+        values = values.with_columns(step)
+    return values
 
 
 def _variables(runs: pl.DataFrame, recipe: Recipe, signature: Signature, plan: Plan) -> pl.DataFrame:
@@ -110,41 +134,77 @@ class _Planner:
     def plan(self, name: str) -> Plan:
         operation = self._operation
         lacking = [each for each in operation.dimensions if not self._find(each)]
+        lacking = [each for each in lacking if not self._assume(each)]
         stated = [self._type(target) for target in Types._fields]
         others = (self._parameters.keys() - self._used) | set(operation.dimensions)
-        guards = [
-            _formula(text).fill_null(True)
+        # A backward pass takes at least the arithmetic of the forward one.
+        waived = forward_requirements() if self._recipe.at_least else ()
+        guards = {
+            text: _formula(text).fill_null(True)
             for text in operation.requires
-            if _names_in(text) <= others and self._is_valid(text)
-        ]
+            if text not in waived and _names_in(text) <= others and self._is_valid(text)
+        }
         required = [pl.col(WORK + each) for each in operation.dimensions if each not in operation.optional]
         sizes = [pl.col(WORK + each) >= 0 for each in operation.dimensions if _is_size(each)]
         fits = pl.all_horizontal(
-            *(each.is_not_null() for each in required), *(each.fill_null(True) for each in sizes), *guards
+            *(each.is_not_null() for each in required),
+            *(each.fill_null(True) for each in sizes),
+            *guards.values(),
         )
         absent = [pl.lit(None, POLARS_TYPES[dimensions()[each].type]).alias(WORK + each) for each in lacking]
         used = (self._used | self._recipe.ignore | set(operation.dimensions)) - self._recipe.keep
         steps = [*self._steps, absent, [*stated, fits.alias("fits")]]
-        return Plan(name, steps, frozenset(used), tuple(e for e in lacking if e not in operation.optional))
+        needed = tuple(each for each in lacking if each not in operation.optional)
+        faults = self._faults(needed) | {"does not have": {text: ~holds for text, holds in guards.items()}}
+        return Plan(name, steps, frozenset(used), needed, faults)
+
+    def _faults(self, lacking: tuple[str, ...]) -> dict[str, dict[str, pl.Expr]]:
+        """What can be wrong with each dimension. One that would follow from a lacking one is left out."""
+        faults: dict[str, dict[str, pl.Expr]] = {"lacks": {}, "has no plain whole number for": {}}
+        for each in self._operation.dimensions:
+            formulas = [*self._formulas_for(each), self._operation.assumed.get(each, each)]
+            follows = any(_names_in(text) & {*lacking} - {each} for text in formulas)
+            if follows or each in self._operation.optional:
+                continue
+            if each in lacking or not _is_size(each):
+                faults["lacks"][each] = pl.col(WORK + each).is_null()
+            else:
+                faults["has no plain whole number for"][each] = (pl.col(WORK + each) < 0).fill_null(True)
+        return faults
+
+    def _formulas_for(self, dimension: str) -> list[str]:
+        # Only for the operation that the run names: a `matmul` with four sizes may have no batch.
+        is_named = self._operation is operations()[self._recipe.operations[0]]
+        least = self._operation.at_least.get(dimension, ()) if self._recipe.at_least and is_named else ()
+        return [*self._formulas.get(dimension, ()), dimension, *self._operation.dimensions[dimension], *least]
+
+    def _assume(self, dimension: str) -> bool:
+        """Plans a lacking dimension's usual value, unless an unread whole number may be that dimension."""
+        text = self._operation.assumed.get(dimension)
+        unread = {name for name, kind in self._parameters.items() if kind == pl.Int64}
+        unread -= self._used | self._recipe.ignore
+        if not text or unread or dimension in self._recipe.stated or not self._is_valid(text):
+            return False
+        self._add_step(dimension, text)
+        return True
 
     def _find(self, dimension: str) -> bool:
         """Plans the step that computes a dimension, after those that it depends on. False if none can."""
         if dimension not in self._found:
             self._found[dimension] = False
-            formulas = (*self._formulas.get(dimension, ()), dimension, *self._operation.dimensions[dimension])
+            formulas = self._formulas_for(dimension)
             if text := next((each for each in formulas if self._is_usable(each, dimension)), None):
-                value, kind = (
-                    _converted(_formula(text), dimension, self._operation),
-                    dimensions()[dimension].type,
-                )
-                # Later formulas see the dimension under its own name, unless a parameter that they can use
-                # has that name.
-                shadows = dimension not in self._schema or kind == "boolean"
-                self._steps.append([value.alias(WORK + dimension), *[value.alias(dimension)] * shadows])
-                self._schema |= {dimension: POLARS_TYPES[kind]} if shadows else {}
-                self._used |= _names_in(text)
-                self._found[dimension] = True
+                self._add_step(dimension, text)
         return self._found[dimension]
+
+    def _add_step(self, dimension: str, text: str) -> None:
+        value, kind = _converted(_formula(text), dimension, self._operation), dimensions()[dimension].type
+        # Later formulas see the dimension under its own name, unless a parameter that they can use has it.
+        shadows = dimension not in self._schema or kind == "boolean"
+        self._steps.append([value.alias(WORK + dimension), *[value.alias(dimension)] * shadows])
+        self._schema |= {dimension: POLARS_TYPES[kind]} if shadows else {}
+        self._used |= _names_in(text)
+        self._found[dimension] = True
 
     def _is_usable(self, text: str, dimension: str) -> bool:
         for name in _names_in(text).intersection(self._operation.dimensions) - {dimension}:

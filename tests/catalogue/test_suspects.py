@@ -5,6 +5,7 @@ import io
 import polars as pl
 import pytest
 
+import pipeline
 from pipeline.sources.catalogs import CATALOGS
 from tests.support.ledger import ROOT
 from tests.support.public_gemms import add_public_gemms, follow
@@ -126,3 +127,35 @@ def test_a_time_of_ten_calls_has_no_rate(ledger):
     follow(ledger, repo)
     runs = ledger.table().sort("framework_version").select(pl.col("scope") == "ten_calls", "tflops")
     assert [(bool(is_ten), rate is None) for is_ten, rate in runs.rows()] == [(True, True), (False, False)]
+
+
+@pytest.mark.parametrize(
+    ("op", "names", "sizes", "honest", "why"),
+    [
+        ("sdpa", "batch,heads,seq_len,head_dim", "4,32,4096,128", 900, "attention, as it lacks causal"),
+        ("gqa", "batch,heads,seq_len,head_dim,causal", "4,32,4096,128,true", 900, "it lacks kv_heads"),
+        ("sdpa", "batch,heads,groups,seq_len,head_dim,causal", "4,32,8,4096,128,1", 900, "it lacks kv_heads"),
+        ("sdpa", f"{ATTENTION},pass", "4,4096,32,8,128,true,bwd", 1200, "does not have pass IN"),
+        ("matmul", "shape", "8192x4096x2048", 200, "gemm, as it lacks m, n, k"),
+        ("matmul", "size", '"(8192, 4096, 2048)"', 200, "no plain whole number for m, n, k"),
+        ("bmm", "shape", "8x1024x4096x2048", 200, "batched_gemm, as it lacks batch"),
+        ("matmul", "m,n,k", "4K,4096,4096", 200, "no plain whole number for m"),
+    ],
+)
+def test_a_run_that_cannot_be_described_is_bounded_and_told_why(ledger, op, names, sizes, honest, why):
+    rows = [f"a,{sizes},{honest}", f"b,{sizes},{honest / 3}"]
+    assert flags_of(ledger, op, f"kernel,{names}", rows) == [set(), {"above_compute_peak"}]
+    assert ledger.table().select("dataset_table", "tflops").rows() == [("other", None)] * 2
+    assert all(why in each for each in pipeline.best(of="lab", store=ledger.store).frame["why"])
+    assert why in ledger.cli("explain", ledger.table()["run_digest"][0]).out
+
+
+@pytest.mark.parametrize("shape", ["8192x8192", "8192x8192x8192x8192", "large"])
+def test_a_shape_that_does_not_give_the_flops_gives_no_bound(ledger, shape):
+    assert flags_of(ledger, "matmul", "shape", [f"{shape},1"]) == [set()]
+
+
+def test_attention_with_one_number_of_heads_has_as_many_key_value_heads(ledger):
+    names = "batch,heads,seq_len,head_dim,causal,dropout"
+    assert "above_compute_peak" in flags_of(ledger, "attention", names, ["4,32,4096,128,TRUE,0,16"])[0]
+    assert ledger.table("attention").select("heads", "kv_heads", "settings").rows() == [(32, 32, "dropout=0")]

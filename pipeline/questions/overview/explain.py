@@ -5,6 +5,7 @@ from typing import Any
 import orjson
 import polars as pl
 
+from pipeline.catalogue.describing import why_undescribed
 from pipeline.catalogue.flags import MEANINGS
 from pipeline.catalogue.operations import operations
 from pipeline.errors import LedgerError, UsageError
@@ -45,7 +46,7 @@ class Explained(Answer):
             )
         self._runs, self._run, self._other = (
             runs,
-            runs.row(0, named=True),
+            runs.with_columns(why_undescribed(runs)).row(0, named=True),
             other_figures(source, runs).get(0),
         )
 
@@ -74,6 +75,7 @@ class Explained(Answer):
                     ],
                 )
             ),
+            "Work": run["undescribed"],
             "Least possible time": duration(run["bound_ns"]),
             "Rate": ", ".join(
                 f"{three_digits(run[name])} {unit}"
@@ -119,4 +121,8 @@ class Explained(Answer):
         return self._runs.select(*FRAME_COLUMNS, *RATES, "bound_ns", "error").rename({"label": "problem"})
 
     def fields(self) -> dict[str, Any]:
-        return {"run": orjson.loads(self.to_polars().write_json())[0], "record": self.record}
+        return {
+            "run": orjson.loads(self.to_polars().write_json())[0],
+            "undescribed": self._run["undescribed"],
+            "record": self.record,
+        }
