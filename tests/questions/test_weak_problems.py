@@ -60,7 +60,8 @@ def test_score_counts_it_and_gives_it_no_strict_credit(evaluated):
 @pytest.mark.parametrize("against", [(), ("--baseline", "lab")])
 def test_the_leaderboard_counts_it_with_or_without_a_baseline(evaluated, against):
     (row,) = evaluated.cli("leaderboard", "run", *against, "--json").json["rows"]
-    assert (row["problem_weak"], row["work_unproven"], row["suspect"]) == (1, 1, {"work_unproven": 1})
+    assert (row["problem_weak"], row["work_unproven"], row["suspect"]) == (1, 1, {})
+    assert row["no_strict_credit"] == {"work_unproven": 1}
 
 
 def test_the_gate_still_judges_its_time(evaluated):
@@ -102,3 +103,10 @@ def test_the_shipped_audit_finds_the_weak_problems_of_a_real_run(ledger):
     found = dict(flagged(ledger, "problem_id"))
     assert found[80] == WEAK_FLAGS
     assert found.keys() <= {9, 23, 36, 38, 42, 65, 80, 83}
+
+
+def test_best_gives_an_unproven_run_no_rank_and_does_not_call_it_suspect(evaluated):
+    headline = evaluated.cli("best", "--of", "run").out.splitlines()[0]
+    assert headline.endswith("0 first, 1 unproven.")
+    rows = evaluated.cli("best", "level1/1", "--json").json["rows"]
+    assert [(row["rank"], row["suspect"]) for row in rows if row["collection"] == "run"] == [(None, False)]

@@ -12,7 +12,14 @@ from pipeline.catalogue.operations import operations
 from pipeline.errors import UsageError
 from pipeline.questions.best.estimates import Nearby, nearby
 from pipeline.questions.best.finding import Matches, Search
-from pipeline.questions.best.ranking import RATES, distinguishing_names, load_with_rates, ranked, short_text
+from pipeline.questions.best.ranking import (
+    RATES,
+    distinguishing_names,
+    load_with_rates,
+    ranked,
+    short_text,
+    unranked_counts,
+)
 from pipeline.questions.best.roofline import rooflines
 from pipeline.questions.keys import work_field
 from pipeline.questions.run_sources import RunSource
@@ -35,7 +42,7 @@ from pipeline.render.answer import (
     more,
 )
 from pipeline.render.charts import Axis
-from pipeline.render.wording import counted, duration, shortened, three_digits, time_unit
+from pipeline.render.wording import duration, shortened, three_digits, time_unit
 
 _MOST_SHAPES = 8
 _MOST_RUNS = 50_000
@@ -51,7 +58,17 @@ _FRAME = (
     *("launch", "scope", "framework", "framework_version", "runs", "gb_per_s", "share_of_roofline"),
 )
 _RUN_HEADINGS = (
-    *("Implementation", "Time", "TFLOPS", "GB/s", "Of peak", "Of roofline", "Suspect", "Collection", "Run"),
+    *(
+        "Implementation",
+        "Time",
+        "TFLOPS",
+        "GB/s",
+        "Of peak",
+        "Of roofline",
+        "Unranked for",
+        "Collection",
+        "Run",
+    ),
 )
 _SETTING = {"gpu_name": "GPU", "workload": "Work", "types": "Types", "method": "Method"}
 col = pl.col
@@ -60,7 +77,7 @@ col = pl.col
 class Best(Answer):
     """What `best` returns. `frame` has a row for each implementation, best first.
 
-    Suspect runs come last, and have no `rank`.
+    Suspect and unproven runs come last, and have no `rank`.
     """
 
     def __init__(self, source: RunSource, search: Search, along: str | None) -> None:
@@ -164,8 +181,8 @@ class Best(Answer):
             rows = [[count(row["rank"]), *cells_of(row)] for row in shown.iter_rows(named=True)]
             yield Sheet(("#", *_RUN_HEADINGS), rows, title).without_empty_columns()
         if (hidden := len(rankings) - _RANKINGS_SHOWN) > 0 and not everything:
-            suspects = pl.concat(rankings[_RANKINGS_SHOWN:])["suspect"].sum()
-            among = f", with {counted(int(suspects), 'suspect')}" * bool(suspects)
+            unranked = unranked_counts(pl.concat(rankings[_RANKINGS_SHOWN:]))
+            among = f", with {' and '.join(unranked)}" * bool(unranked)
             yield [
                 f"And {hidden:,} more rankings{among}. --all lists them, and --gpu and --precision choose."
             ]
@@ -191,7 +208,7 @@ class Best(Answer):
         of its best times.
         """
         rest = col("workload").str.replace_all(rf"(^| ){pl.escape_regex(str(self._along))}=\S+", "")
-        sound = self._rows.filter(~col("suspect")).drop_nulls("x").with_columns(workload=rest)
+        sound = self._rows.filter(~col("unranked")).drop_nulls("x").with_columns(workload=rest)
         sound = sound.with_columns(pl.when(col("method") != self._usual_method).then("method"))
         by_code = self._search.implementations or sound.select("gpu_name", "types").n_unique() == 1
         line = (
@@ -233,9 +250,8 @@ class Best(Answer):
         yield Sheet(
             [str(self._along), *shown], rows, f"Unless a heading says otherwise: {self._usual_method}"
         )
-        left_out = [
-            f"Left out as suspect: {suspects:,}." for suspects in [self._rows["suspect"].sum()] if suspects
-        ]
+        unranked = unranked_counts(self._rows)
+        left_out = [f"Left out: {' and '.join(unranked)}."] * bool(unranked)
         yield [*more(len(lines) - len(shown), "lines"), *more(len(xs) - len(listed), "sizes"), *left_out]
 
     def _of_neighbours(self, everything: bool) -> Iterator[Block]:

@@ -5,13 +5,14 @@ from typing import Any
 import polars as pl
 
 from pipeline.catalogue import gpus
-from pipeline.catalogue.flags import UNCREDITED_FLAGS
+from pipeline.catalogue.describing import why_undescribed
+from pipeline.catalogue.flags import SUSPECT_FLAGS
 from pipeline.catalogue.operations import KERNELBENCH, OTHER, dimensions, operations
 from pipeline.errors import LedgerError, UsageError
 from pipeline.questions import keys
 from pipeline.questions.best.best import implementation_name
 from pipeline.questions.best.finding import Matches, Search
-from pipeline.questions.best.ranking import RATES, load_with_rates, median_runs
+from pipeline.questions.best.ranking import RATES, load_with_rates, median_runs, unranked_counts
 from pipeline.questions.best.roofline import rooflines
 from pipeline.questions.comparability import PERMANENT_DOUBTS, judge
 from pipeline.questions.keys import work_field
@@ -21,6 +22,7 @@ from pipeline.questions.run_sources import RunSource
 from pipeline.questions.runs import flags_among, in_reading_order
 from pipeline.questions.selection import resolve
 from pipeline.questions.sides import Side
+from pipeline.records.observation import Flag
 from pipeline.render.answer import BLANK, Answer, Block, Cell, Chart, Figure, Sheet, link_to_run, more
 from pipeline.render.wording import counted, duration, ratio, shortened
 
@@ -52,7 +54,7 @@ class Placed(Answer):
         own = side.with_only(in_reading_order(side.runs()))
         public = own.with_only(
             median_runs(_public_runs(source, own), *keys.WORK, "gpu_name", *keys.METHOD).filter(
-                ~col("suspect")
+                ~col("unranked")
             )
         )
         options = (
@@ -99,10 +101,10 @@ class Placed(Answer):
         placed = placed.join(closest, left_on="row", right_on="row_b", how="left", maintain_order="left")
         self._doubts = paired.tally(best, lambda each: each.doubts)
         self._best = public.at(placed["row_a"])
-        self._rows = placed.with_columns(
+        self._rows = placed.with_columns(why_undescribed(placed)).with_columns(
             *(self._best[name].alias(f"best_{name}") for name in _OF_THE_BEST),
-            rank=pl.when(~col("suspect")).then("rank"),
-            speedup=pl.when(~col("suspect")).then("ratio"),
+            rank=pl.when(~col("unranked")).then("rank"),
+            speedup=pl.when(~col("unranked")).then("ratio"),
             why=_why(source),
         )
 
@@ -140,12 +142,12 @@ class Placed(Answer):
 
     @property
     def headline(self) -> str:
-        ranks, suspects = self._rows["rank"], self._rows["suspect"].sum()
+        ranks = self._rows["rank"]
         parts = [
             f"{ranks.count():,} of {counted(len(ranks), 'run')} ranked among public times",
             f"{(ranks == 1).sum():,} first",
         ]
-        return f"{self._of}: {', '.join(parts + [f'{suspects:,} suspect'] * bool(suspects))}."
+        return f"{self._of}: {', '.join(parts + unranked_counts(self._rows))}."
 
     def blocks(self, everything: bool = False) -> list[Block]:
         shown = self._rows if everything else self._rows.head(_ROWS_SHOWN)
@@ -176,6 +178,8 @@ class Placed(Answer):
         own = self._rows.with_columns(
             line=pl.when("suspect")
             .then(pl.lit("Suspect"))
+            .when("unranked")
+            .then(pl.lit("Unproven"))
             .otherwise(col("implementation").fill_null(self._of))
         )
         best = self._best.with_columns(own["gpu_name"], line=pl.lit("Best public"))
@@ -209,12 +213,21 @@ def _why(source: RunSource) -> pl.Expr:
     """The reason why a run has no rank, or null if it has one."""
     reasons = (
         (col("failed"), pl.format("it failed ({})", "status")),
-        (col("suspect"), "suspect: " + flags_among(UNCREDITED_FLAGS).list.join(", ")),
+        (
+            col("suspect"),
+            pl.concat_str(
+                "suspect: " + flags_among(SUSPECT_FLAGS).list.join(", "),
+                "undescribed",
+                separator="; ",
+                ignore_nulls=True,
+            ),
+        ),
+        (col("unranked"), pl.lit(f"its work is unproven ({Flag.WORK_UNPROVEN})")),
         (col("rank").is_not_null(), pl.lit("")),
         (col("latency_ns").is_null(), pl.lit("it has no time")),
         (
             col("dataset_table") == OTHER,
-            pl.lit("the catalogue has no such operation, or it lacks one of its dimensions"),
+            col("undescribed").fill_null("the catalogue has no such operation"),
         ),
         (col("gpu_name").is_null(), pl.lit("it names no GPU")),
         (col("types").is_null() & col("level").is_null(), pl.lit("it names no type")),

@@ -24,6 +24,8 @@ def load_with_rates(
 ) -> pl.DataFrame:
     """As `runs.load`, plus the rates and `workload`, which describes the work in words.
 
+    `unranked` marks the runs that get no rank: those that are suspect, and those whose work is unproven.
+
     With `by_shape`, work is identified by its dimensions alone, so a KernelBench problem that is a plain GEMM
     competes with other GEMMs.
     """
@@ -40,7 +42,7 @@ def load_with_rates(
         runs = runs.with_columns(
             pl.lit(None, pl.String).alias(name) for name in ("external_id", "parameters", "workload_digest")
         )
-    found = load(source, runs, *own, *more).with_columns(suspect=has_flag(*UNCREDITED_FLAGS))
+    found = load(source, runs, *own, *more).with_columns(unranked=has_flag(*UNCREDITED_FLAGS))
     if by_shape:
         return found.with_columns(task="shape", workload="dimensions", problem_digest=pl.lit(None, pl.String))
     version = pl.when(col("level").is_not_null()).then(
@@ -55,12 +57,18 @@ def load_with_rates(
     return found.with_columns(workload=pl.when(keys.is_catalogued()).then("dimensions").otherwise(named))
 
 
+def unranked_counts(runs: pl.DataFrame) -> list[str]:
+    """Such as `2 suspect` and `9 unproven`. A count of 0 is left out."""
+    counts = runs.select(col("suspect").sum(), unproven=(col("unranked") & ~col("suspect")).sum())
+    return [f"{number:,} {name}" for name, number in counts.row(0, named=True).items() if number]
+
+
 def median_runs(runs: pl.DataFrame, *rivalry: str) -> pl.DataFrame:
     """The median run of each implementation's newest commit, within each group of the columns `rivalry`.
 
-    An implementation's suspect runs get a median of their own.
+    An implementation's unranked runs get a median of their own.
     """
-    same = pl.struct(*dict.fromkeys((*rivalry, *CODE)), "suspect").hash()
+    same = pl.struct(*dict.fromkeys((*rivalry, *CODE)), "suspect", "unranked").hash()
     timed = runs.filter(col("latency_ns") > 0, ~col("failed")).with_columns(code=same)
     if timed["code"].is_unique().all():
         return timed.with_columns(runs=pl.lit(1, pl.UInt32))
@@ -113,12 +121,12 @@ def ranked(runs: pl.DataFrame) -> pl.DataFrame:
     rows = median_runs(runs, *work, *keys.METHOD).with_columns(own_gpu="gpu_name")
     rows = with_methods(
         rows.with_columns(col("gpu_name").replace(_likeliest_gpus(rows["gpu_name"]))), *work
-    ).sort("suspect", "latency_ns", "run_digest")
+    ).sort("unranked", "latency_ns", "run_digest")
     group = (*work, "method")
     order = ["workload", "types", "gpu_name", "method"]
     return (
         rows.with_columns(
-            rank=pl.when(~col("suspect")).then(pl.int_range(1, pl.len() + 1).over(group)),
+            rank=pl.when(~col("unranked")).then(pl.int_range(1, pl.len() + 1).over(group)),
             share_of_peak=col("tflops") / peaks_of(rows),
         )
         .sort(

@@ -15,7 +15,6 @@ from pipeline.records.observation import LABEL_PREFIX, Flag
 from pipeline.render import charts
 from pipeline.render.answer import BLANK, ROWS_SHOWN, Answer, Block, Cell, Chart, Figure, Link, Sheet, count
 from pipeline.render.charts import Axis
-from pipeline.render.wording import capitalised
 
 CellOf = Callable[[Standing], Cell]
 
@@ -211,7 +210,10 @@ class Leaderboard(Answer):
             *(*_COUNTS, "failures", "baseline", "no_speed"),
         )
         rows = [
-            {name: getattr(row, name) for name in (*plain, "suspect", "not_scored", "unverified")}
+            {
+                name: getattr(row, name)
+                for name in (*plain, "suspect", "no_strict_credit", "not_scored", "unverified")
+            }
             | {"labels": {self._chosen.label: row.label} if self._chosen.label else {}}
             | row.figures()
             | {"intervals": row.figures(lambda each: [each.low, each.high])}
@@ -250,7 +252,7 @@ class Leaderboard(Answer):
             (name(row), row.problem_set, *figure) for row in leaders if (figure := self._ranked_figure(row))
         ]
         dots = pl.DataFrame(figures, ["name", "kind", "x", "low", "high"], orient="row")
-        title = capitalised(self._ranked_by) + f" (the first {most} of each level)" * (
+        title = self._ranked_by.capitalize() + f" (the first {most} of each level)" * (
             len(leaders) < len(self.rows)
         )
         found = [
@@ -299,8 +301,8 @@ def _notes_on(row: Standing, everything: bool) -> Iterator[tuple[str, str]]:
         return "; ".join(words[:_REASONS_IN_A_NOTE]) + f"; and {more:,} more" * (more > 0)
 
     yield ("No speed", row.no_speed) if row.no_speed else ("Baseline", str(row.baseline))
-    if suspect := {flag: number for flag, number in row.suspect.items() if flag != Flag.WORK_UNPROVEN}:
-        yield "No strict credit", listed(suspect)
+    if denied := {flag: n for flag, n in row.no_strict_credit.items() if flag != Flag.WORK_UNPROVEN}:
+        yield "No strict credit", listed(denied)
     if row.problem_weak:
         yield "Weak", row.weak
     if row.repeats:

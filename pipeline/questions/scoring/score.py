@@ -230,7 +230,7 @@ class Score(Answer):
         ]
         if rows:
             yield Sheet(["No strict credit", "Time", "Speed-up", "Why"], rows)
-            yield more(len(suspects) - len(rows), "suspect")
+            yield more(len(suspects) - len(rows), "runs")
         unscored = named.filter(col("not_scored").list.len() > 0).select(
             "name", col("not_scored").list.join("; ")
         )

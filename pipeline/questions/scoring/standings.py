@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from pipeline.catalogue.flags import SUSPECT_FLAGS
 from pipeline.questions.scoring.results import tallies
 from pipeline.questions.scoring.uncertainty import Estimate, PairedTest, wilson
 from pipeline.questions.scoring.uncertainty import means as bootstrapped_means
@@ -54,7 +55,7 @@ class Standing:
     pass_at_k: dict[int, Estimate]
     speeds: Speeds | None
     strict: Speeds | None
-    suspect: dict[str, int]
+    no_strict_credit: dict[str, int]  # by flag
     not_scored: dict[str, int]
     unverified: dict[str, int]
     forced: dict[str, int]
@@ -72,6 +73,11 @@ class Standing:
     no_speed: str | None = None  # why `speeds` and `strict` are None
     against_next: PairedTest | None = None
     correct_so_far: int | None = None  # problems solved up to this value of a numeric label
+
+    @property
+    def suspect(self) -> dict[str, int]:
+        """Those counts of `no_strict_credit` whose flag makes the run, or its baseline, suspect."""
+        return {flag: n for flag, n in self.no_strict_credit.items() if flag.split()[-1] in SUSPECT_FLAGS}
 
     @property
     def name(self) -> str:
@@ -133,7 +139,7 @@ def standings(
     firsts, scored = results.filter("is_first"), col("ratio").is_not_null()
     tallied = {
         "failures": tallies(firsts.filter("failed"), pl.concat_list("status")),
-        "suspect": tallies(firsts, col("suspicions")),
+        "no_strict_credit": tallies(firsts, col("suspicions")),
         "not_scored": tallies(firsts.filter(~col("entry").is_in(list(without_speeds))), col("not_scored")),
         "unverified": tallies(firsts.filter(scored, ~col("conflicts")), col("reasons")),
         "forced": tallies(firsts.filter(scored, "conflicts"), col("reasons")),
