@@ -38,6 +38,7 @@ def lookup(
     json: Json = False,
 ) -> int:
     """Print the rank that a GPU uses for a GEMM, 0 if unlisted."""
+    from pipeline.catalogue import gpus
     from pipeline.questions import tuning
 
     try:
@@ -45,10 +46,12 @@ def lookup(
     except ArgumentTypeError as error:
         raise UsageError(f"{error}.") from None
     held = tuning.stored_picks(ledger_to_read(store, snapshot).open_whole()[0], collection)
-    picks = tuning.for_gpu(held, gpu)
+    picks = tuning.for_one_gpu(held, gpu)
     choice = tuning.lookup(picks, tuning.GemmKey._make([*sizes, *names, update == "add"]))
     if not picks:
         warn(f"{_no_picks(held, gpu)} Rank 0 is cuBLASLt's own choice.")
+    elif not gpus.may_be_the_same(gpu, picks[0]["gpu"]):
+        warn(f'"{gpu}" is taken for the {picks[0]["gpu"]}.')
     _warn_of_rivals([choice] if choice else [])
     rank = choice.pick["rank"] if choice else 0
     if json:

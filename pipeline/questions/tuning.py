@@ -5,8 +5,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from pipeline.errors import LedgerError
-from pipeline.records.hardware import same_gpu
+from pipeline.catalogue import gpus
+from pipeline.errors import LedgerError, UsageError
 from pipeline.store.columns import TUNING_PICKS
 from pipeline.store.store import Store
 
@@ -52,8 +52,22 @@ def stored_picks(store: Store, collections: Sequence[str] = ()) -> list[Row]:
     return [pick for pick in picks if not collections or pick["collection"] in collections]
 
 
-def for_gpu(picks: Iterable[Row], gpu: str) -> list[Row]:
-    return [pick for pick in picks if same_gpu(gpu, pick["gpu"])]
+def for_gpu(picks: Sequence[Row], gpu: str) -> list[Row]:
+    """The picks of each GPU that this name matches, as `--gpu` does in every question."""
+    named = gpus.matching(gpu, {pick["gpu"] for pick in picks})
+    return [pick for pick in picks if pick["gpu"] in named]
+
+
+def for_one_gpu(picks: Sequence[Row], gpu: str) -> list[Row]:
+    """As `for_gpu`, but the GPU of exactly this name wins. Raises UsageError if several others match."""
+    by_name: dict[str, list[Row]] = {}
+    for pick in for_gpu(picks, gpu):
+        by_name.setdefault(gpus.resolve(pick["gpu"]).name, []).append(pick)
+    if (own := gpus.resolve(gpu).name) not in by_name and len(by_name) > 1:
+        raise UsageError(
+            f'"{gpu}" matches several GPUs with picks. Name one of: {", ".join(sorted(by_name))}.'
+        )
+    return by_name.get(own) or next(iter(by_name.values()), [])
 
 
 def lookup(picks: Iterable[Row], gemm: GemmKey) -> Choice | None:

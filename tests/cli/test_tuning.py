@@ -69,3 +69,16 @@ def test_mistakes_are_named(ledger):
     assert 'collection "x" has no' in lookup(ledger, H100, "1x1x1", "--collection", "x").err
     assert lookup(ledger, H100, "32x64").status == 2
     assert lookup(ledger, H100, "1x1x1", "--types", "f8,f8,set").status == 2
+
+
+@pytest.mark.parametrize("name", ["H100 SXM", "H100-SXM5-80GB", "H100"])
+def test_a_gpu_is_named_as_in_the_other_questions(tuned, name):
+    assert lookup(tuned, name, "32x64x128") == (0, "2\n", "")
+    assert f"{H100} | 32 64 128" in tuned.cli("tuning", "export", "--gpu", name).out
+
+
+def test_lookup_refuses_a_name_that_matches_two_gpus(tuned):
+    tuned.ingest(tuned.write("pcie/tuned.txt", "NVIDIA H100 PCIe | 32 64 128 | f16 f16 set | 5\n"))
+    refused = lookup(tuned, "H100", "32x64x128")
+    assert (refused.status, refused.out) == (2, "") and "NVIDIA H100 PCIe" in refused.err
+    assert lookup(tuned, "H100 SXM", "32x64x128").out == "2\n"
