@@ -360,7 +360,7 @@ class Compared(Answer):
             "Suspect",
         )
         title = f"The worst {len(rows)} of {len(self.groups):,} groups" * (len(rows) < len(self.groups))
-        return Sheet((*map(capitalised, self._by), *headings), rows, title).without_empty_columns()
+        return Sheet((*map(str.capitalize, self._by), *headings), rows, title).without_empty_columns()
 
     def _rows(self, pairs: pl.DataFrame, everything: bool, lists_all: bool) -> Iterator[list[Cell]]:
         """The table's rows.
@@ -462,10 +462,43 @@ class Compared(Answer):
             left_out = counted(comparison.set_aside, "run")
             yield f"Left out of B: {left_out} of other commits, branches or labels."
 
+    @property
+    def _tally(self) -> dict[str, int]:
+        """The pairs by verdict. With a threshold, they are counted as the gate judges them."""
+        if (percent := self._rules.percent) is None:
+            return self.verdicts
+        timed = [
+            each.value
+            for each in (Verdict.FASTER, Verdict.SLOWER, Verdict.TIE, Verdict.SMALLER, Verdict.LARGER)
+        ]
+        limit = pl.when(col("limit").is_finite()).then("limit").otherwise(float(percent))
+        is_small = col("worse_percent").abs() <= pl.max_horizontal(limit, "noise_percent")
+        unchanged, allowed = "within the threshold or the noise", "worse but allowed"
+        outcome = (
+            pl.when(~col("verdict").is_in(timed))
+            .then("verdict")
+            .when("regression")
+            .then(pl.lit("regressed"))
+            .when(col("not_judged").is_not_null())
+            .then(pl.lit("not judged"))
+            .when(is_small | (col("verdict") == Verdict.TIE.value))
+            .then(pl.lit(unchanged))
+            .when(col("worse_percent") > 0)
+            .then(pl.lit(allowed))
+            .when(col("kind") == Kind.MEMORY.value)
+            .then(pl.lit(Verdict.SMALLER.value))
+            .otherwise(pl.lit(Verdict.FASTER.value))
+        )
+        counts = dict(self._pairs.select(outcome).to_series().value_counts().rows())
+        return {
+            name: counts.get(name, 0)
+            for name in ("regressed", *self.verdicts, "not judged", allowed, unchanged)
+        }
+
     def _totals(self, lists_all: bool) -> Iterator[str]:
         if (pairs := self._pairs).is_empty():
             return
-        counts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.verdicts.items() if number)
+        counts = ", ".join(f"{number:,} {verdict}" for verdict, number in self._tally.items() if number)
         hint = " --all lists them." * (not lists_all and len(pairs) > len(self._comparison.regressed))
         yield f"{counted(len(pairs), 'pair')}: {counts}.{hint}"
         if mean := self.geomean_speedup:

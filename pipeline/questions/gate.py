@@ -107,9 +107,10 @@ class Gated(Answer):
         return headline(self.verdict, [*unread, found])
 
     def blocks(self, everything: bool = False) -> list[Block]:
-        own = self._recorded.faults if self.compared else self.failures
+        unread = self._recorded.faults  # each starts with a path
+        own = [] if self.compared else [each for each in self.failures if each not in unread]
         dirty = "The checkout has uncommitted changes, so these results join no commit's history."
-        notes = [*map(capitalised, own), *self._notes, *[dirty] * bool(self._recorded.place.changes)]
+        notes = [*unread, *map(capitalised, own), *self._notes, *[dirty] * bool(self._recorded.place.changes)]
         intent: list[Block] = [
             ["If this is intended, say so in kledger.toml:"],
             Code(["[gate]", *self._toml_lines]),

@@ -63,8 +63,12 @@ def printable(text: str) -> str:
 
 
 def capitalised(text: str) -> str:
-    """Capitalises a message, for use as a sentence without `error:` or `warning:` before it."""
-    return text[:1].upper() + text[1:]
+    """Capitalises a message, for use as a sentence without `error:` or `warning:` before it.
+
+    One that starts with a path or a name, as `results: ...` and `my_run has ...` do, stays as it is.
+    """
+    starts_with_a_word = re.match(r"[a-z]+('s)?(,? |$)|unverified:", text)
+    return text[:1].upper() + text[1:] if starts_with_a_word else text
 
 
 def without_maker(gpu: str) -> str:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -53,6 +54,7 @@ FIRST_SHARD = "00"
 
 _FORMAT_TEXT = b'{"store":"kernel-ledger","format":%d}\n'
 _MIGRATING_TEXT = b'{"store":"kernel-ledger","format":%d,"migrating":true}\n'
+_GIT_IGNORE = b"# Written by Kernel Ledger. Delete this file to keep the store in git.\n*\n"
 _FOLDER_NAMES_KEY = ".kledger/folder-names.json"
 
 Location = str | os.PathLike[str] | None
@@ -112,6 +114,10 @@ class Store:
                     f"{store.location} is not a store, as it lacks {FORMAT_KEY}, but it holds {foreign}. "
                     "Choose another place."
                 )
+            # The folder is hidden from git only if it holds nothing of the user's.
+            folder = Path(store.location)
+            if not store.objects.remote and all(each.name == ".kledger" for each in folder.glob("*")):
+                store.objects.create(".gitignore", _GIT_IGNORE)
             store.objects.create(FORMAT_KEY, _FORMAT_TEXT % FORMAT_VERSION)
         return store
 

@@ -337,3 +337,30 @@ def test_python_gives_what_the_command_prints(project):
     printed = project.on_main(USUAL | {"scan": 2.5}) and project.gate(USUAL | {"scan": 2.5}, "--json").json
     gated = pipeline.gate(project.checkout / "results", git=project.checkout, store=project.ledger.store)
     assert (gated.passed, gated.verdict, gated.to_dict()) == (False, "fail", printed)
+
+
+def test_git_ignores_a_new_store_but_not_a_dataset_or_a_folder_of_the_users(ledger):
+    (project := Project(ledger)).commit()
+    ledger.store = project.checkout / "data/store"
+    assert project.gate().status == 0
+    assert ledger.cli("snapshot", "v1").status == 0
+    assert (project.repo.git("status", "--porcelain"), ledger.faults()) == ("", [])
+
+    assert ledger.cli("export", "--format", "dataset", "-o", project.checkout / "dataset").status == 0
+    notes = ledger.write("library/mixed/notes.txt", "mine")
+    pipeline.Ledger(notes.parent).create()
+    untracked = project.repo.git("status", "--porcelain", "-uall")
+    assert "dataset/README.md" in untracked and "mixed/notes.txt" in untracked
+
+
+def test_the_tally_counts_as_the_verdict_does(ledger):
+    (project := Project(ledger)).on_main(USUAL)
+    result = project.on_branch({"add": 1.5, "scan": 2.02, "norm": 2.97, "rope": 2.0})
+    assert result.out.startswith("FAIL: 1 regression over 5%")
+    assert "4 pairs: 1 regressed, 1 faster, 2 within the threshold or the noise." in result.out
+
+
+def test_a_path_that_is_not_there_is_named_as_it_was_typed(ledger, monkeypatch):
+    (project := Project(ledger)).commit()
+    monkeypatch.chdir(project.checkout)
+    assert "\nnope: there is no such file" in ledger.cli("gate", "nope").out
