@@ -134,6 +134,35 @@ def _chart(
     return Chart(title, sized | {"data": {"values": values}, "encoding": encoding, "layer": layers})
 
 
+def with_shared_colours(charts: Sequence[Chart]) -> list[Chart]:
+    """Recolours the line charts of one answer, so that a line has the same colour in each of them.
+
+    Beside a line chart with a legend, a dot chart has no colours. Its rows are labelled.
+    """
+    legends = [each.spec["encoding"].get("color", {}).get("sort", []) for each in charts]
+    if len(charts) < 2 or all(len(names) < 2 for names in legends):
+        return list(charts)
+    colours: dict[str, str] = {}
+    found = []
+    for chart, names in zip(charts, legends, strict=True):
+        own = {name: colours[name] for name in names if name in colours}
+        # A colour of an earlier chart is used again only when none is left.
+        free = sorted((c for c in _COLOURS if c not in own.values()), key=lambda c: c in colours.values())
+        own |= zip((name for name in names if name not in own), free, strict=False)
+        colours |= own
+        if names:
+            scale = {"domain": names, "range": [own[name] for name in names]}
+            encoding = chart.spec["encoding"]
+            change: dict[str, Any] = {"encoding": encoding | {"color": encoding["color"] | {"scale": scale}}}
+        else:
+            plain = {"color": {"value": _INK}}
+            change = {
+                "layer": [each | {"encoding": each["encoding"] | plain} for each in chart.spec["layer"]]
+            }
+        found.append(Chart(chart.title, {**chart.spec, **change}))
+    return found
+
+
 def svg(chart: Chart) -> str:
     """Draws a chart to embed in a page. It inherits the page's text colour, and shrinks to fit."""
     import vl_convert
@@ -157,7 +186,7 @@ def save(charts: Sequence[Chart], path: str | PathLike[str]) -> None:
     import vl_convert
 
     suffix, own = check_name(path), {"scale": {"color": "independent"}}
-    spec = {"vconcat": [each.spec for each in charts], "resolve": own, "config": _CONFIG}
+    spec = {"vconcat": [each.spec for each in with_shared_colours(charts)], "resolve": own, "config": _CONFIG}
     if suffix == ".svg":
         data = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
     elif suffix == ".pdf":

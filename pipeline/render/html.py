@@ -24,7 +24,7 @@ def _parts(answer: Answer, everything: bool, address: Address) -> Iterator[str]:
     yield f'<p class="headline"><b>{escape(answer.headline)}</b></p>'
     if drawn := [
         f'<figure role="img" aria-label="{escape(each.title)}">{charts.svg(each)}</figure>'
-        for each in answer.charts()
+        for each in charts.with_shared_colours(answer.charts())
     ]:
         yield f'<div class="charts">{"".join(drawn)}</div>'
     for block in filter(None, answer.blocks(everything)):

@@ -200,3 +200,11 @@ def test_a_flag_leads_to_its_runs_and_back_undoes_that(report):
     report.go_back()
     report.wait_for_function("document.querySelector('#runs input').value === ''")
     assert len(column(report, "Flags")) == 50
+
+
+def test_the_leaderboard_fits_a_desktop_and_no_colour_has_two_meanings(browser, client):
+    with visit(browser, f"{client.base_url}/leaderboard") as tab:
+        overflows = "sheets => sheets.filter(each => each.scrollWidth > each.clientWidth).length"
+        assert tab.page.locator(".sheet").evaluate_all(overflows) == 0
+        dots, curves = (each.inner_html() for each in tab.page.locator("figure").all())
+        assert ("#2f7ed8" in dots, "#2f7ed8" in curves) == (False, True)
