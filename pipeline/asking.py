@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
-from pipeline.signatures import checked
+from pipeline.signatures import Mappings, StrPath, checked
 
 if TYPE_CHECKING:
     from pipeline.ingestion.checkout_results import Recorded
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from pipeline.sources.checkout import CheckoutState
 
 Asked = TypeVar("Asked", bound="Answer")
-StrPath = str | PathLike[str]
 
 Where = Annotated[Mapping[str, object] | None, "Only runs with this size, label or column."]
 Mode = Annotated[str | None, "Which baseline, such as torch-compile-inductor. By default, torch."]
@@ -61,7 +60,7 @@ class Questions:
         git: StrPath,
         place: "CheckoutState",
         settings: Mapping[str, object],
-        mapping: StrPath | None,
+        mapping: Mappings | None,
     ) -> "Recorded":
         """Ingests a checkout's results for `gate`."""
         raise NotImplementedError
@@ -149,7 +148,7 @@ class Questions:
         settings: Annotated[
             Mapping[str, object] | None, "Context that the files lack, as for ingest."
         ] = None,
-        mapping: Annotated[StrPath | None, "TOML that says what a table's fields mean."] = None,
+        mapping: Annotated[Mappings | None, "TOML that says what a table's fields mean."] = None,
         statistic: Statistic = None,
         fail_on_regression: Annotated[
             float | None, "The threshold in percent. By default kledger.toml's, or 5."
@@ -276,6 +275,7 @@ class Questions:
 
         return self._ask(Sources)
 
+    @checked
     def runs(
         self,
         selector: Annotated[str | None, "A collection, or a part of one. By default, all."] = None,
@@ -290,12 +290,14 @@ class Questions:
 
         return self._ask(lambda source: Runs(source, selector, gpu, flag, where or {}, limit))
 
+    @checked
     def explain(self, run: Annotated[str, "Its digest or external id, or the start of one."]) -> "Explained":
         """Say all that is known of one run: its origin, method, flags and record."""
         from pipeline.questions.overview.explain import Explained
 
         return self._ask(lambda source: Explained(source, run))
 
+    @checked
     def sweeps(self, selector: Annotated[str | None, "A collection. By default, all."] = None) -> "Sweeps":
         """Show the rate of each type against the memory held, from sweeps."""
         from pipeline.questions.dtype_sweeps import Sweeps

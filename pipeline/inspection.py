@@ -24,7 +24,8 @@ from pipeline.readers.plain_table.look_up.mapping_text import mapping_toml, ques
 from pipeline.records.context import Context
 from pipeline.records.privacy import HIDDEN, is_secret
 from pipeline.records.units import Unit
-from pipeline.settings import Options, StrPath
+from pipeline.settings import Options
+from pipeline.signatures import StrPath
 from pipeline.sources.folder import read_file
 from pipeline.sources.source_file import SourceFile
 from pipeline.store.blobs import Content

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, wraps
+from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from traceback import walk_stack
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from pipeline import migrations
-from pipeline.asking import Asked, Questions, StrPath, as_list
+from pipeline.asking import Asked, Questions, as_list
 from pipeline.dataset.folder import Dataset
-from pipeline.errors import StoreError, UsageError
+from pipeline.errors import InputError, StoreError, UsageError
 from pipeline.ingestion import spools
 from pipeline.python_values import Results
 from pipeline.questions.retrying import read_consistently
+from pipeline.signatures import Mappings, StrPath, check, checked
 from pipeline.store import maintenance, snapshots
 from pipeline.store.blobs import Content
+from pipeline.store.columns import TABLES
 from pipeline.store.receipts import Input
 from pipeline.store.rows import Converted, Outcome
 from pipeline.store.snapshots import Snapshot
@@ -34,7 +40,7 @@ if TYPE_CHECKING:
     from pipeline.ingestion.checkout_results import Recorded
     from pipeline.ingestion.removal import Removal
     from pipeline.questions.run_sources import RunSource
-    from pipeline.settings import Mappings, Options
+    from pipeline.settings import Options
     from pipeline.sources.checkout import CheckoutState
     from pipeline.sources.folder import FoundFile
     from pipeline.sources.source_file import InMemory
@@ -50,7 +56,8 @@ class Ledger(Questions):
 
     `workers` is the number of local processes; None uses every core for large work. `cluster` is the address
     of a Dask scheduler. Asking a damaged store raises LedgerError, unless `on_gaps` is given: that is then
-    called with the damage, and the question is answered from what is left.
+    called with the damage, and the question is answered from what is left. With `quiet`, what `ingest`
+    could not read is only in its summary, for a caller that reports that itself.
     """
 
     store: Location = None
@@ -58,7 +65,13 @@ class Ledger(Questions):
     cluster: str | None = None
     progress: Progress | None = None
     on_gaps: Callable[[Sequence[str]], None] | None = None
+    quiet: bool = False
 
+    def __post_init__(self) -> None:
+        for name, annotation in get_type_hints(Ledger).items():
+            check(name, getattr(self, name), annotation)
+
+    @checked
     def ingest(
         self,
         paths: StrPath | Iterable[StrPath] | Results,
@@ -73,9 +86,10 @@ class Ledger(Questions):
         dry_run: bool = False,
         bundles: bool = True,
     ) -> Summary:
-        """Ingests files and folders. An unreadable one is in the summary's `errors`, and stops no other.
+        """Ingests files and folders. An unreadable one is in the summary's `errors`, and gives a warning.
 
         In the place of paths it takes a Polars or pandas frame, an Arrow table, a list of dicts or a stream.
+        If that cannot be read, or gives no run, it raises LedgerError.
         `settings` are the keys of `--set`, `columns` gives the role of a table's columns by name, and
         `mapping` is a TOML file or its keys as a dict. The other arguments are the flags of `kledger ingest`.
         """
@@ -87,11 +101,27 @@ class Ledger(Questions):
         )
         if not isinstance(given := paths_or_bytes(paths, options), list):
             options = options.with_mapping(mapping, [(given.path, True)])
-            return self._ingest([given], options, dry_run=dry_run, bundles=bundles)
+            summary = self._ingest([given], options, dry_run=dry_run, bundles=bundles)
+            if (refusals := summary.errors + summary.fruitless) and not self.quiet:
+                raise InputError(refusals[0])
+            rejects = (each for file in summary.files for each in file.rejects)
+            self._warn([f"{given.origin}, {each.position}: {each.message}" for each in rejects])
+            return summary
         files, missing = self._found(given)
         summary = self._ingest(files, options.with_mapping(mapping, files), dry_run=dry_run, bundles=bundles)
         summary.files += missing
+        unread = [f"{origin}: {reason}" for origin, reason in summary.unread.items()]
+        nothing = [f"{path}: no results were found." for path in given if not summary.files]
+        self._warn(summary.errors + summary.fruitless + unread or nothing)
         return summary
+
+    def _warn(self, faults: Sequence[str]) -> None:
+        """Emits one Python warning, at the line that called into this package."""
+        if faults and not self.quiet:
+            modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+            own = takewhile(lambda name: name.startswith("pipeline."), modules)
+            more = f" The summary has {len(faults) - 1:,} more." * (len(faults) > 1)
+            warnings.warn(f"not ingested: {faults[0]}{more}", stacklevel=len(list(own)) + 1)
 
     def _found(self, paths: StrPath | Iterable[StrPath]) -> tuple[list[FoundFile], list[Outcome]]:
         """Returns the files at these paths, and an error for each path that does not exist."""
@@ -141,6 +171,7 @@ class Ledger(Questions):
         recorded.faults.extend(f"{each.origin}: {each.error}" for each in missing)
         return recorded
 
+    @checked
     def remove(
         self,
         targets: StrPath | Iterable[StrPath] = (),
@@ -172,6 +203,7 @@ class Ledger(Questions):
         removed.dry_run = dry_run
         return removed
 
+    @checked
     def rebuild(self, *, bundles: bool = True) -> Survey:
         """Remakes tables and bundles from raw/. The survey's `gaps` name what could not be read."""
         store = self._migrated(Store.open(self.store))
@@ -189,6 +221,7 @@ class Ledger(Questions):
                 maintenance.recover(store, convert, workers, mend=False)
             return verification.verify(store, workers)
 
+    @checked
     def snapshot(self, name: str, *, collections: str | Iterable[str] = ()) -> Snapshot:
         """Freezes the tables, or only these collections, in `snapshots/NAME` of the store."""
         snapshots.check_name(name)
@@ -200,6 +233,7 @@ class Ledger(Questions):
         self._require_no_gaps(faults)
         return found
 
+    @checked
     def at(self, snapshot: str | None) -> Ledger:
         """Returns a read-only ledger of this snapshot, or this ledger itself for None."""
         return (
@@ -208,6 +242,7 @@ class Ledger(Questions):
             else replace(self, store=snapshots.locate(Store.open(self.store), snapshot))
         )
 
+    @checked
     def changes(self, since: str, *, until: str | None = None) -> pl.DataFrame:
         """The runs that were added or withdrawn since a snapshot, up to another one or to now."""
         from pipeline.questions.changes import changes_between
@@ -246,6 +281,7 @@ class Ledger(Questions):
         """Opens the location as a dataset if it is one, and otherwise as `open_whole` does."""
         return Dataset.at(locate(self.store)) or self.open_whole()[0]
 
+    @checked
     def query(self, sql: str) -> pl.DataFrame:
         """The result of DuckDB SQL that only reads, with each table as a view."""
         from pipeline.questions.query import run_query
@@ -277,6 +313,7 @@ class Ledger(Questions):
     def location(self) -> str:
         return locate(self.store)
 
+    @checked
     def table(self, name: str = "runs", *, allow_incomplete: bool = False) -> pl.LazyFrame:
         """A table of the store, such as `runs`, or of the dataset, such as `gemm`.
 
@@ -287,6 +324,11 @@ class Ledger(Questions):
 
         if dataset := Dataset.at(self.location):
             return dataset.scan(name)
+        if name not in tables() and name not in TABLES:
+            raise UsageError(
+                f'"{name}" is not a table. The tables are {", ".join(TABLES)}, '
+                f"and for each operation {', '.join(tables())}."
+            )
         store, _ = self.open() if allow_incomplete else self.open_whole()
         return live.scan(store, name) if name in tables() else store.scan(name)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pipeline.errors import InputError, UsageError
 from pipeline.readers import kernelbench_upstream, reader_for, table
@@ -15,14 +15,12 @@ from pipeline.readers.parsing.encoding import decode, suffix_of
 from pipeline.readers.plain_table.mapping import FileMapping
 from pipeline.readers.plain_table.mapping_files import for_command, parse_mappings, setting_for
 from pipeline.records.context import parse_settings
+from pipeline.signatures import Mappings, StrPath
 from pipeline.sources.checkout import checkout_settings
 from pipeline.sources.folder import DATA_SUFFIXES, read_file
 
 FILE_NAME = "kledger.toml"
 _OF_THE_GATE = ("gate", "thresholds")  # tables in that file that configure the gate, and not ingestion
-
-StrPath = str | os.PathLike[str]
-Mappings = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]  # a TOML file, or what one holds
 
 
 @dataclass

@@ -107,7 +107,7 @@ def ledger_with_workers(store: str | None, workers: int | None, cluster: str | N
     from pipeline.ledger import Ledger
 
     with progress() as report:
-        yield Ledger(store, workers, cluster, report)
+        yield Ledger(store, workers, cluster, report, quiet=True)
 
 
 def report_gaps(found: Sequence[str]) -> None:

@@ -25,7 +25,7 @@ def bench(*words: str) -> int:
 
     from pipeline.ledger import Ledger
 
-    ingested = Ledger(arguments.store).ingest(path, bundles=not arguments.no_bundles)
+    ingested = Ledger(arguments.store, quiet=True).ingest(path, bundles=not arguments.no_bundles)
     if arguments.json:
         for message in ingested.errors:
             print_error(message)

@@ -57,7 +57,7 @@ class LedgerResource(dg.ConfigurableResource["LedgerResource"]):
         try:
             with _logged(context, doing) as progress:
                 cluster = self.cluster or os.environ.get("KLEDGER_CLUSTER")
-                ledger = Ledger(self.store, self.workers, cluster, progress)
+                ledger = Ledger(self.store, self.workers, cluster, progress, quiet=True)
                 ledger.create()
                 yield ledger
         except LedgerError as error:

@@ -14,29 +14,28 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from filelock import FileLock
 
 from pipeline.errors import InputError, LedgerError, StoreError, UsageError
 from pipeline.python_values import fields_of, json_line, required_fields_of
-
-if TYPE_CHECKING:
-    from pipeline.settings import Mappings, StrPath
+from pipeline.signatures import Mappings, StrPath, checked
 
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _ERRORS = {kind.__name__: kind for kind in (InputError, UsageError, StoreError)}
 
 
+@checked
 def recorder(
     collection: str,
     *,
-    store: "StrPath | None" = None,
+    store: StrPath | None = None,
     settings: Mapping[str, object] | None = None,
-    mapping: "Mappings | None" = None,
+    mapping: Mappings | None = None,
     columns: Mapping[str, str] | None = None,
-    problems: "StrPath | None" = None,
-    git: "StrPath | None" = None,
+    problems: StrPath | None = None,
+    git: StrPath | None = None,
 ) -> "Recorder":
     """Records results into `collection` one at a time. Use it in a `with` block, and call its `add`.
 

@@ -90,3 +90,27 @@ def test_stdin_takes_the_settings_of_the_current_folder(ledger):
 def test_stdin_that_gives_no_run_fails(ledger, monkeypatch, text):
     result = pipe(ledger, monkeypatch, text)
     assert (result.status, "error: stdin:stdin: " in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [
+        ([{"op": "scan", "kernel": "v1", "time": 3}], '"time"'),
+        (pl.DataFrame([ROWS[0] | {"mean_ms": 0.0}]), "it gave no run"),
+        (io.BytesIO(b"no results here"), "stdin:stdin"),
+    ],
+)
+def test_results_in_memory_that_are_refused_raise(ledger, results, message):
+    with pytest.raises(pipeline.LedgerError, match=message):
+        ingest(ledger, results)
+
+
+def test_a_rejected_row_in_memory_gives_a_warning(ledger):
+    with pytest.warns(UserWarning, match="not ingested: python:python"):
+        assert ingest(ledger, [ROWS[0], ROWS[1] | {"mean_ms": 0.0}]).added == 1
+
+
+def test_paths_that_cannot_be_read_give_one_warning_at_the_callers_line(ledger):
+    with pytest.warns(UserWarning, match="nope: there is no such file.* 1 more") as caught:
+        summary = ingest(ledger, [ledger.folder / "nope", ledger.folder / "other"])
+    assert ([each.filename for each in caught], len(summary.errors)) == ([__file__], 2)
