@@ -58,7 +58,7 @@ _FileRecord = tuple[FoundFile | InMemory, PathRecord]
 
 def files_at(paths: Sequence[Path], store: str) -> list[FoundFile]:
     """The files at and below `paths`, without the store's own files."""
-    return find(paths, [os.path.realpath(Path(store, part)) for part in _STORE_FOLDERS])
+    return find(paths, [os.path.realpath(Path(store, part)) for part in (*_STORE_FOLDERS, ".gitignore")])
 
 
 def processes_for(files: Sequence[FoundFile | InMemory]) -> int:

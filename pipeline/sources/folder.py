@@ -59,7 +59,7 @@ def _walk(folder: Path, leaving_out: Collection[str]) -> Iterator[Path]:
         folders[:] = sorted(
             name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS
         )
-        yield from (Path(real, name) for name in sorted(files))
+        yield from (Path(real, name) for name in sorted(files) if f"{real}{os.sep}{name}" not in leaving_out)
     # A folder that cannot be listed is given as a file, so that `read_file` reports it.
     yield from (Path(error.filename) for error in unreadable)
 

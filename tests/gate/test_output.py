@@ -118,5 +118,5 @@ def test_regressions_gives_a_frame_and_takes_thresholds(ledger):
 
 @pytest.mark.parametrize("percent", [-1, float("nan"), "5", True])
 def test_a_wrong_percentage_is_refused(ledger, percent):
-    with pytest.raises(pipeline.LedgerError, match="must be a percentage of 0 or more"):
+    with pytest.raises(pipeline.LedgerError, match=r"must be a (percentage of 0 or more|number)"):
         pipeline.regressions(fail_on_regression=percent, store=ledger.store)

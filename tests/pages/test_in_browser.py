@@ -4,7 +4,10 @@ from playwright.sync_api import expect
 import pipeline
 from tests.pages.conftest import MARKUP
 from tests.support.browser import DESKTOP, PHONE, chromium, visit
+from tests.support.ledger import ROOT
+from tests.support.pages import serving
 
+ORANGE = "#e8762c"
 WAYS = {"mouse": (DESKTOP, "light"), "keyboard": (DESKTOP, "light"), "phone in the dark": (PHONE, "dark")}
 
 
@@ -202,9 +205,10 @@ def test_a_flag_leads_to_its_runs_and_back_undoes_that(report):
     assert len(column(report, "Flags")) == 50
 
 
-def test_the_leaderboard_fits_a_desktop_and_no_colour_has_two_meanings(browser, client):
-    with visit(browser, f"{client.base_url}/leaderboard") as tab:
+def test_the_leaderboard_fits_a_desktop_and_no_colour_has_two_meanings(browser, ledger):
+    ledger.ingest(ROOT / "data/samples/captures", bundles=False)
+    with serving(ledger.store) as client, visit(browser, f"{client.base_url}/leaderboard") as tab:
         overflows = "sheets => sheets.filter(each => each.scrollWidth > each.clientWidth).length"
         assert tab.page.locator(".sheet").evaluate_all(overflows) == 0
         dots, curves = (each.inner_html() for each in tab.page.locator("figure").all())
-        assert ("#2f7ed8" in dots, "#2f7ed8" in curves) == (False, True)
+        assert (ORANGE in dots, ORANGE in curves) == (False, True)

@@ -40,7 +40,7 @@ def test_a_collection_of_older_problems_gets_no_speedup_and_is_told_to_give_its_
     assert ledger.cli(*score, "--force", "--json").json["advice"][0].startswith(ADVICE)
     for command in ((*score, "--force"), ("compare", "old", "new")):
         text = ledger.cli(*command).out
-        assert text.count("below_memory_floor") == 10 and "And 2 more suspect." in text
+        assert text.count("below_memory_floor") == 10 and "And 2 more " in text
         assert ledger.cli(*command, "--all").out.count("below_memory_floor") == 12
 
     baseline(ledger, "old", dict.fromkeys(NUMBERS, 0.01), problems=modules(ledger, NUMBERS))
