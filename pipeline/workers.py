@@ -227,6 +227,8 @@ def _start_worker(environment: dict[str, str]) -> None:
 
     os.environ.clear()
     os.environ.update({"POLARS_MAX_THREADS": "1", **environment})  # the workers have a core each
+    if polars := sys.modules.get("polars"):  # the fork server has imported it, so it has read the old value
+        polars.Config.reload_env_vars()
     gc.set_threshold(200_000)  # building runs makes many objects and little garbage
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()

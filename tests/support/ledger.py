@@ -46,7 +46,7 @@ class Ledger:
 
     def ingest(self, *paths, format=None, problems=None, bundles=True, replace=False, **settings):
         options = {"format": format, "problems": problems, "bundles": bundles, "replace": replace}
-        return pipeline.ingest(paths, store=self.store, settings=settings, **options)
+        return pipeline.Ledger(self.store, quiet=True).ingest(paths, settings=settings, **options)
 
     def sync(self, repo, revision=None, history=False):
         """Takes in an upstream repository, without starting Dagster."""
