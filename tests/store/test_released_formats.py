@@ -3,6 +3,7 @@
 format-1.zip holds an upstream with its history, a run folder that grew, a table that was corrected into
 another collection, a tuning pick, a refused file and a removed one. format-2.zip has the same kinds, and also
 several segments, a log stored by its gains, a sweep with no bundles, a mapping, samples and a snapshot.
+format-3.zip is that store migrated, with answered tables, a workbook, a log, recorded results and an erasure.
 """
 
 import errno
@@ -235,3 +236,16 @@ def test_a_collection_keeps_its_mapping_until_it_is_replaced(ledger, released):
     assert "--set problem=" in ledger.ingest(path, collection="nightly", replace=True).errors[0]
     assert ledger.ingest(path, collection="nightly").added == 1
     assert ledger.table().filter(problem="naive")["collection"].to_list() == ["nightly"]
+
+
+def test_a_store_of_format_3_opens_whole_and_is_made_anew_from_raw(ledger):
+    unpack("format-3.zip", ledger)
+    tables = {
+        name: pl.read_parquet(ledger.store / f"tables/{name}/*.parquet") for name in ROWS["format-2.zip"]
+    }
+    assert (len(tables["runs"]), holds_all_of(ledger, tables), ledger.faults()) == (285, True, [])
+    assert pipeline.Ledger(ledger.store).at("v2").verify().faults == []
+    shutil.rmtree(ledger.store / "tables")
+    assert ledger.cli("rebuild").status == 0
+    remade = {name: rows for name, rows in tables.items() if name not in RESOURCE_TABLES}
+    assert (holds_all_of(ledger, remade), ledger.faults()) == (True, [])
