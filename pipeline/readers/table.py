@@ -73,6 +73,8 @@ def why_not(file: InputFile) -> str | None:
         doubt = next(
             (each.doubt.partition(". ")[0] for each in error.questions if each.reason == "malformed"), ""
         )
+        if "pattern" in keys:
+            return "It has lines with times, which a pattern can read. Run kledger inspect on it."
         return f"As a table, {doubt or 'it has open questions'}. Run kledger inspect on it."
     except InputError:
         return None
