@@ -268,7 +268,10 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name, flags in FLAGS.items() if flags is not None])
 def test_a_candidate_passes_with_the_flags_that_it_deserves(results, name):
     assert results[name]["status"] == "passed", results[name]["error"]
-    assert list(flags_of(results[name])) == FLAGS[name], flags_of(results[name])
+    found = flags_of(results[name])
+    # Inputs of both signs keep their mean square, so a wrong one may by chance be as near as a rounded one.
+    by_chance = REDUCED if name in ("reads_half", "returns_the_expected") else []
+    assert [flag for flag in found if flag not in by_chance] == FLAGS[name], found
 
 
 def test_a_coarse_baseline_excuses_no_more_than_its_own_error(results):
