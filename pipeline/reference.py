@@ -34,6 +34,7 @@ REJECTS = {
         "no_measurement": "It holds no time, and no failure either.",
         "impossible_value": "A time of 0 or less, a minimum over the maximum, or a mean 1% outside them.",
         "malformed_entry": "It does not have its format's shape.",
+        "unknown_verdict": "Its verdict may be a pass or a failure. `--set statuses=` says which.",
         "summary_row": "A row such as `Total`.",
         "skipped": "The benchmark chose not to run it, or the mapping skips it.",
         "not_a_timing": "Its source keeps other things in the same tables. It passes `--strict`.",

@@ -36,7 +36,7 @@ SettingsOption = Annotated[
     repeated(
         "Context that the files lack: collection, gpu, level, precision, timer, unit, implementation, "
         "observed_at, commit, branch, model or label.NAME; for a table also problem, decimal, statistic, "
-        "ignore, split, and rows, lists, table, header or pattern to find its rows. "
+        "statuses, ignore, split, and rows, lists, table, header or pattern to find its rows. "
         "Other values for an unchanged file "
         "replace its runs.",
         "KEY=VALUE",

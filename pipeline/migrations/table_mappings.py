@@ -16,7 +16,8 @@ from pipeline.readers.plain_table.look_up.questions import Answers
 from pipeline.readers.plain_table.look_up.selecting import GIVEN, Selected, Unanswered
 from pipeline.readers.plain_table.look_up.vocabulary import role_of, time_name
 from pipeline.readers.plain_table.look_up.wildcards import fit
-from pipeline.readers.plain_table.mapping import BARE, fields_of
+from pipeline.readers.plain_table.mapping import BARE, FileMapping, fields_of
+from pipeline.records.observation import UNCHECKED
 from pipeline.store.receipts import Input
 from pipeline.store.store import Store
 
@@ -33,7 +34,7 @@ def with_mapping(store: Store, source: Input) -> Input:
         first, *more = (
             replace(
                 each,
-                fields=(mapping := fit(each.fields, grid, file.warn)),
+                fields=(mapping := _lenient(fit(each.fields, grid, file.warn))),
                 facts=facts_of(mapping, grid),
                 header=selecting.header_of(grid),
                 answers=ignored,
@@ -47,11 +48,16 @@ def with_mapping(store: Store, source: Input) -> Input:
     return source
 
 
+def _lenient(mapping: FileMapping) -> FileMapping:
+    """Earlier formats stored a row with an unknown verdict as an unchecked run."""
+    return replace(mapping, statuses={"*": UNCHECKED} | mapping.statuses)
+
+
 def _of_format_1(file: InputFile) -> Selected:
     """That format kept no mapping. Each question gets the answer that its reader assumed."""
-    context = file.context
+    context = replace(file.context, statuses=f"*:{UNCHECKED}")
     try:
-        selecting.select(file)
+        selecting.select(InputFile(file.name, file.data, context))
     except Unanswered as error:
         keys = {each.key for each in error.questions}
         columns = {each.field: _assumed_role(each.field) for each in error.questions if each.field}

@@ -24,6 +24,7 @@ from pipeline.records.canonical import canonical, digest_bytes
 from pipeline.records.context import collection_name
 from pipeline.records.location import located, quote
 from pipeline.records.observation import (
+    UNCHECKED,
     CodeFile,
     Environment,
     Implementation,
@@ -46,7 +47,6 @@ FORMAT = "capture"
 VERSION = 1
 
 THROTTLED = "throttled"
-UNCHECKED = "unchecked"
 
 _MARK = re.compile(r'"format"\s*:\s*"kernel-ledger-capture"')
 _LAYOUT_VERSION = 1

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pipeline.errors import InputError, UsageError
-from pipeline.records.observation import BUILT_IN, LABEL_PREFIX, Labels, instant
+from pipeline.records.observation import BUILT_IN, LABEL_PREFIX, SKIPPED, STATUSES, UNCHECKED, Labels, instant
 from pipeline.records.privacy import name_without_private
 from pipeline.records.resource import NAME_LENGTH, cut, token
 from pipeline.records.units import Rate, Unit
@@ -57,6 +57,7 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     statistic: str | None = None  # what a table's column of bare times holds
     ignore: str | None = None  # a table's columns to leave out, joined by commas
     problem: str | None = None  # of a table that names none
+    statuses: str | None = None  # what a table's verdict words mean, as `word_meanings` reads it
     rows: str | None = None  # this and the next five find a table's rows, as a mapping's keys do
     lists: str | None = None
     table: str | None = None
@@ -169,6 +170,25 @@ def _table_numbers(text: str) -> str:
     return text
 
 
+def word_meanings(text: str | None) -> dict[str, str]:
+    """Reads the setting `statuses`, which is written `WORD:STATUS,WORD:STATUS`."""
+    pairs = (each.rpartition(":") for each in (text.split(",") if text else ()))
+    return {word.strip(): status.strip().lower() for word, _, status in pairs}
+
+
+def check_meanings(statuses: Mapping[str, str]) -> None:
+    known = sorted({*STATUSES, UNCHECKED, SKIPPED})
+    if wrong := [status for status in statuses.values() if status not in known]:
+        raise ValueError(f'statuses has "{wrong[0]}", which is none of {", ".join(known)}')
+
+
+def _statuses(text: str) -> str:
+    if "" in (meanings := word_meanings(text)):
+        raise ValueError("expected words with their meanings, such as keep:passed,drop:incorrect_numerical")
+    check_meanings(meanings)
+    return text
+
+
 def column_role(text: str) -> str:
     """Checks a column's role, which is written `ROLE` or `ROLE:NAME`."""
     role, colon, name = text.partition(":")
@@ -199,6 +219,7 @@ _SETTINGS: dict[str, Callable[[str], str]] = {
     "statistic": _one_of("mean", "median", "minimum", "sample", "total"),
     "ignore": _columns,
     "problem": _name,
+    "statuses": _statuses,
     "rows": str,
     "lists": str,
     "table": _table_numbers,

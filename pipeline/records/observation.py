@@ -205,6 +205,10 @@ class Status:
     INCOMPLETE_EVIDENCE = "incomplete_evidence"
 
 
+STATUSES = frozenset(value for name, value in vars(Status).items() if name.isupper())
+UNCHECKED, SKIPPED = "unchecked", "skipped"  # what a verdict may say in place of a status
+
+
 class Flag(StrEnum):
     """Doubts about a run's context. A reader may add flags of its own."""
 

@@ -23,6 +23,7 @@ def parameters(ledger):
     ("content", "doubt"),
     [
         ("kernel,time_us,bw\nadd,1,116.58\nadd,2,58.29\n", "time the same work"),
+        ("op,n,chunk,mean_ms\nscan,64,16,1\nscan,64,32,2\n", "chunk   16, 32"),
         ("kernel,n,N,time_us\nadd,1,2,3\n", 'two columns "n" and "N"'),
         ("problem,elapsed_s,output_tokens\ndecode,12,5100\n", "duration of a job"),
         ("problem,elapsed_s\ndecode,7200\n", "duration of a job"),
@@ -78,10 +79,16 @@ def test_a_named_verdict_wins_over_a_guessed_one(ledger, cell):
     assert (column(ledger, "latency_ns"), parameters(ledger)) == ([1e6], [{}])
 
 
-@pytest.mark.parametrize(("name", "cell"), [("correct", ""), ("status", ""), ("status", "measured")])
-def test_an_empty_or_unknown_verdict_is_unchecked(ledger, name, cell):
-    ingest(ledger, f"kernel,{name},mean_ms\nadd,{cell},1\nmul,pass,1\n")
+@pytest.mark.parametrize("name", ["correct", "status"])
+def test_an_empty_verdict_is_unchecked(ledger, name):
+    ingest(ledger, f"kernel,{name},mean_ms\nadd,,1\nmul,pass,1\n")
     assert ["unchecked" in flags for flags in column(ledger, "flags")] == [True, False]
+
+
+def test_none_is_a_name_where_the_implementation_has_no_other(ledger):
+    ingest(ledger, "op,variant,mean_ms\nscan,none,2\nscan,fused,1\n")
+    ingest(ledger, "op,kernel,variant,mean_ms\nscan,warp,None,2\n", name="host/other.csv")
+    assert sorted(column(ledger, "implementation")) == ["fused", "none", "warp"]
 
 
 def test_rows_that_share_a_key_are_all_kept_with_a_warning(ledger):

@@ -309,9 +309,8 @@ def test_the_catalogues_dimensions_and_their_aliases_are_parameters():
     operations = [each for group in listed.values() for each in group.values() if "dimensions" in each]
     aliases = {alias for each in operations for own in each["dimensions"].values() for alias in own}
     names = {*listed["dimensions"], *filter(str.isidentifier, filter(str.islower, aliases))}
-    assert len(names) > 50 and {name for name in names if vocabulary.role_of(name) != "parameter"} == {
-        "bytes"
-    }  # or those moved
+    others = {name for name in names if vocabulary.role_of(name) != "parameter"}
+    assert len(names) > 50 and others == {"bytes", "chunk"}  # also the bytes moved, and a kernel's tile
 
 
 def test_no_name_has_two_roles():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from pipeline.readers.parsing import json_text
 from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.numbers import Numbers, is_missing, looks_numeric
-from pipeline.records.observation import Status
+from pipeline.records.observation import STATUSES, UNCHECKED, Status
 from pipeline.records.timing import BadEntry
 from pipeline.records.units import Unit
 
@@ -21,8 +22,7 @@ _WITH_UNIT = re.compile(r"(.*[\d.])\s*([^\W\d]+)")
 _SPREAD = re.compile(r"(?P<own>(?<=s))? *\(?(Â?±|\+/-) *[\d.,]+ ?%?(?P<unit> ?[^\W\d]+)?\)?$")
 FAILURE = re.compile(r"fail|err|crash|abort|exception|oom|time[d ]*out|out of memory", re.IGNORECASE)
 
-STATUSES = frozenset(value for name, value in vars(Status).items() if name.isupper())
-UNCHECKED, SKIPPED, UNKNOWN = "unchecked", "skipped", "unknown"  # what a verdict may say in place of a status
+UNKNOWN = "unknown"  # in place of a status, for a word that may be a pass or a failure
 
 TRUE = frozenset(("true", "yes", "y", "t"))
 FALSE = frozenset(("false", "no", "n", "f"))
@@ -123,6 +123,13 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
     if FAILURE.search(cell):
         return status_of_error(cell) or Status.RUNTIME_ERROR
     return UNKNOWN
+
+
+def verdict_under(statuses: Mapping[str, str], field: VerdictField, cell: str) -> str | None:
+    """As `verdict_in`, with the meanings of a mapping's own words. `*` stands for all unknown ones."""
+    own = {verdict_word(word): status for word, status in statuses.items()}
+    verdict = own.get(verdict_word(cell)) or verdict_in(field, cell)
+    return statuses.get("*", UNKNOWN) if verdict == UNKNOWN else verdict
 
 
 def truth_in(field: VerdictField, word: str) -> bool | None:

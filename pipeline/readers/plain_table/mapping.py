@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from pipeline.errors import InputError, UsageError
-from pipeline.readers.plain_table.cells import SKIPPED, STATUSES, UNCHECKED, VerdictField
-from pipeline.records.context import column_role
+from pipeline.readers.plain_table.cells import VerdictField
+from pipeline.records.context import check_meanings, column_role
 from pipeline.records.observation import BUILT_IN
 from pipeline.records.units import Unit
 
@@ -150,7 +150,7 @@ class FileMapping(_Keys, frozen=True):
         if not self.timing and any(
             getattr(self, key)
             for key in self.__struct_fields__
-            if key not in (*_LOCATING, *_ANSWERING, "problem")
+            if key not in (*_LOCATING, *_ANSWERING, "problem", "statuses")
         ):
             raise ValueError("it has no [[mapping.timing]], which names the field of times")
         if self.timing and (key := next((key for key in _ANSWERING if getattr(self, key)), None)):
@@ -172,9 +172,7 @@ class FileMapping(_Keys, frozen=True):
             raise ValueError(
                 "pattern finds the rows alone: delete rows, table, columns, delimiter and comment"
             )
-        known = sorted({*STATUSES, UNCHECKED, SKIPPED})
-        if wrong := [status for status in self.statuses.values() if status not in known]:
-            raise ValueError(f'statuses has "{wrong[0]}", which is none of {", ".join(known)}')
+        check_meanings(self.statuses)
 
     def locating(self) -> dict[str, Any]:
         """The keys that find its rows."""

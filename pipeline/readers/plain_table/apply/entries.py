@@ -21,12 +21,11 @@ from pipeline.readers.plain_table.apply.results import results_of
 from pipeline.readers.plain_table.apply.row_timings import row_timings
 from pipeline.readers.plain_table.apply.samples import SampleSets, bare_times
 from pipeline.readers.plain_table.apply.subjects import Subjects
-from pipeline.readers.plain_table.cells import UNCHECKED
 from pipeline.readers.plain_table.load.grid import Grid, Indexes
 from pipeline.readers.plain_table.mapping import BARE, FieldFacts, FileMapping, fields_of, named_fields
 from pipeline.records.entries import SLICE_ROWS, Entries, encoded, entries_of
 from pipeline.records.frames import by_row, by_value
-from pipeline.records.observation import Environment, Protocol, Status
+from pipeline.records.observation import UNCHECKED, Environment, Protocol, Status
 from pipeline.records.resource import cut, token
 
 STATISTIC_ASSUMED = "statistic_assumed"

@@ -18,23 +18,15 @@ from pipeline.readers.parsing.numbers import Numbers, is_missing, looks_numeric,
 from pipeline.readers.plain_table import cells
 from pipeline.readers.plain_table.apply.batch import Batch
 from pipeline.readers.plain_table.apply.row_timings import RowTiming
-from pipeline.readers.plain_table.cells import (
-    SKIPPED,
-    UNCHECKED,
-    UNKNOWN,
-    VerdictField,
-    verdict_in,
-    verdict_word,
-)
+from pipeline.readers.plain_table.cells import UNKNOWN, VerdictField, verdict_under
 from pipeline.readers.plain_table.mapping import BARE, CENTRES, FileMapping, fields_of
 from pipeline.records.frames import by_row, by_value
-from pipeline.records.observation import ERROR_LENGTH, Status
+from pipeline.records.observation import ERROR_LENGTH, SKIPPED, UNCHECKED, Status
 from pipeline.records.resource import cut, token
 from pipeline.records.timing import BadEntry
 from pipeline.records.units import Unit
 
 Floats = NDArray[np.float64]  # NaN where there is no value
-_UNKNOWN_WORDS_TOLD = 5
 _FAULT = {"reason": pl.String, "message": pl.String}
 
 
@@ -72,40 +64,28 @@ class Readings:
         return np.asarray(np.logical_or.reduce([np.zeros(len(self.status), bool), *own]))
 
 
-class _Judge:
-    """Reads the verdicts of a row. `statuses` has the meaning of a mapping's own words."""
-
-    def __init__(self, statuses: Mapping[str, str], warn: Callable[[str], None]) -> None:
-        self._statuses = {verdict_word(word): status for word, status in statuses.items()}
-        self._warn = warn
-        self._unknown: set[str] = set()
-
-    def verdicts(self, verdicts: Iterable[tuple[VerdictField, str]]) -> tuple[list[str], bool]:
-        """The statuses that a row's `(field, cell)` state, and whether it is unchecked. Raises BadEntry."""
-        found, silent, unchecked = [], [], False
-        for column, cell in verdicts:
-            key = column.key
-            verdict = self._statuses.get(verdict_word(cell)) or verdict_in(column, cell)
-            if verdict == SKIPPED:
-                raise BadEntry(f"its {key} is {cell}: it was not run", "skipped")
-            if verdict == UNKNOWN:
-                self._meet_unknown(key, cell)
-            if verdict in (UNCHECKED, UNKNOWN):
-                unchecked = True
-            elif verdict:
-                found.append(verdict)
-            elif not column.names_failures:
-                silent.append(column)
-        unchecked = unchecked or any(not found or each.judges_output for each in silent)
-        return found, unchecked
-
-    def _meet_unknown(self, key: str, cell: str) -> None:
-        fault = f"{key} is {cell!r:.40}, which is neither a pass nor a failure"
-        if len(self._unknown) < _UNKNOWN_WORDS_TOLD and cell not in self._unknown:
-            self._unknown.add(cell)
-            self._warn(
-                f"where {fault}, the run is flagged unchecked. A mapping's statuses can say what it means."
+def _verdicts(
+    statuses: Mapping[str, str], stated: Iterable[tuple[VerdictField, str]]
+) -> tuple[list[str], bool]:
+    """The statuses that a row's `(field, cell)` state, and whether it is unchecked. Raises BadEntry."""
+    found, silent, unchecked = [], [], False
+    for column, cell in stated:
+        verdict = verdict_under(statuses, column, cell)
+        if verdict == SKIPPED:
+            raise BadEntry(f"its {column.key} is {cell}: it was not run", "skipped")
+        if verdict == UNKNOWN:
+            raise BadEntry(
+                f"its {column.key} is {cell!r:.40}, which may be a pass or a failure. "
+                "Say which, as in --set statuses=WORD:passed",
+                "unknown_verdict",
             )
+        if verdict == UNCHECKED:
+            unchecked = True
+        elif verdict:
+            found.append(verdict)
+        elif not column.names_failures:
+            silent.append(column)
+    return found, unchecked or any(not found or each.judges_output for each in silent)
 
 
 class CellReader:
@@ -113,7 +93,6 @@ class CellReader:
         self, file: InputFile, mapping: FileMapping, timings: list[RowTiming], numbers: Numbers
     ) -> None:
         self._file, self._mapping, self._timings, self._numbers = file, mapping, timings, numbers
-        self._judge = _Judge(mapping.statuses, file.warn)
 
     def read(self, batch: Batch) -> Readings:
         """Rejects the entries that cannot be read."""
@@ -145,7 +124,7 @@ class CellReader:
             if number is None:
                 return Status.PASSED, False, None
             keys = [key for _, key in self._timings[number].verdicts]
-            verdicts, unchecked = self._judge.verdicts(zip(keys, texts, strict=False))
+            verdicts, unchecked = _verdicts(self._mapping.statuses, zip(keys, texts, strict=False))
             error = next((text for text in texts[len(keys) :] if not is_missing(text)), None)
             if error and (looks_numeric(error) or error.lower() in ("false", "nan")):
                 error = None  # a distance from the reference, or no error

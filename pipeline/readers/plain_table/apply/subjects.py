@@ -99,9 +99,11 @@ class Subjects:
         ).to_series()
 
     def _implementation(self, batch: Batch) -> list[pl.Series]:
+        values = batch.timings[0].implementation
+        takes_none = len(values) == 1 and not self._file.context.implementation  # else it has another name
         return [
-            _name(batch.text_of_timing(lambda timing, n=n: timing.implementation[n]), fixed=bool(value.text))  # type: ignore[misc]
-            for n, value in enumerate(batch.timings[0].implementation)
+            _name(batch.text_of_timing(lambda timing, n=n: timing.implementation[n]), value, takes_none)  # type: ignore[misc]
+            for n, value in enumerate(values)
         ]
 
     def _parameter(self, batch: Batch, key: str, value: FieldOrText) -> Parameter:
@@ -176,13 +178,19 @@ def _detail(label: str, text: str) -> str | None:
     )
 
 
-def _name(texts: pl.Series, *, fixed: bool) -> pl.Series:
-    return by_value(texts, lambda text: plain_name(text) if fixed or not is_missing(text) else None)
+def _name(texts: pl.Series, value: FieldOrText, takes_none: bool = False) -> pl.Series:
+    """With `takes_none`, `none` is a name, as for the variant that has no optimisation."""
+
+    def name(text: str) -> str | None:
+        is_stated = value.text or not is_missing(text) or (takes_none and text.lower() == "none")
+        return plain_name(text) if is_stated else None
+
+    return by_value(texts, name)
 
 
 def _joined(batch: Batch, values: list[FieldOrText]) -> pl.Series:
     """The names that these values give, joined by spaces. Null where there is none."""
-    names = [_name(batch.text(value), fixed=bool(value.text)) for value in values]
+    names = [_name(batch.text(value), value) for value in values]
     if not names:
         return batch.nulls()
     return pl.select(pl.concat_str(names, separator=" ", ignore_nulls=True).replace("", None)).to_series()

@@ -19,6 +19,7 @@ _KEYS = {
         "statistic",
         'Write "mean", "median", "sample" for samples of one run, or "total" for a loop.',
     ),
+    "statuses": ("statuses", 'Write what each means, as in { keep = "passed", "*" = "runtime_error" }.'),
     "rows": ("rows", "Write the path of its rows, or several with | between them."),
     "lists": (
         "lists",
@@ -46,6 +47,7 @@ def questions_toml(found: LookedUp) -> str:
     """A mapping of answers alone, with `"?"` for each that is open, under its question."""
     settings, roles = found.answers.settings, dict(found.answers.columns)
     keys = found.locating | {key: settings[key] for key in ("statistic",) if key in settings}
+    keys |= {"statuses": found.answers.statuses}
     keys |= {"problem": {"text": settings["problem"]}} if "problem" in settings else {}
     own = {_KEYS[each.key][0]: each for each in found.questions if each.key in _KEYS}
     lines = [

@@ -31,6 +31,7 @@ class Answers(Struct, frozen=True, omit_defaults=True):
 
     columns: dict[str, str] = {}  # `ROLE` or `ROLE:NAME`, by field or by a pattern of fields
     settings: dict[str, str] = {}  # `problem`, `statistic`, and those that find the rows
+    statuses: dict[str, str] = {}  # by a verdict's word
 
     def role_of(self, name: str, key: str, *, is_open: bool) -> str | None:
         """`*` alone is for the fields that would be asked about, which `is_open` says of this one."""

@@ -36,6 +36,7 @@ _SECOND = {
 }
 _OF_THE_WORK = (*NAMING, "parameter", "label", "timer", *OF_KERNELBENCH)
 _ROWS_TO_JUDGE_BY = 20
+_WORDS_SHOWN = 8
 
 
 def look_up(found: LookedUp, unit: str | None, context: Context, *, is_one_of_several: bool) -> None:
@@ -76,6 +77,7 @@ class _Roles:
         self._ask_about_the_rest(timings)
         ask_about_sizes_in_names(fields, found)
         self._ask_about_repeats(timings)
+        self._ask_about_verdict_words()
         self._doubt_short_rows()
         self._doubt_lists(timings)
         self._doubt_headings_of_a_log(timings)
@@ -285,6 +287,17 @@ class _Roles:
                 "of one run, or statistic=mean (or median) to keep each as a run."
             )
             self._found.questions.append(OpenQuestion("statistic", doubt))
+
+    def _ask_about_verdict_words(self) -> None:
+        for each in self._fields.having("verdict"):
+            if words := verdict_words.unknown_words(each.key, each.cells, self._found.answers.statuses):
+                listed = ", ".join(word[:40] for word in words[:_WORDS_SHOWN])
+                doubt = (
+                    f'"{each.name}" has words that may be passes or failures: {listed}. '
+                    "Say what each means, as in --set 'statuses=WORD:passed,*:runtime_error', "
+                    "where * is any other. Also: incorrect_numerical, compile_error, unchecked, skipped."
+                )
+                self._found.questions.append(OpenQuestion("statuses", doubt))
 
     def _doubt_short_rows(self) -> None:
         """Rows may end before a column of remarks.

@@ -35,6 +35,7 @@ from pipeline.readers.plain_table.mapping import (
     values_of,
     wrong_mapping,
 )
+from pipeline.records.context import word_meanings
 
 GIVEN, PROPOSED = "given", "proposed"
 
@@ -179,9 +180,12 @@ def _answers(file: InputFile, grid: Grid | None, located: FileMapping | None = N
     """
     columns: dict[str, str] = {}
     settings: dict[str, str] = {}
+    statuses: dict[str, str] = {}
     for name, earlier in _precedents(file):
         fits = grid is not None and set(earlier.header) <= set(header_of(grid))
-        columns |= earlier.answers.columns if fits else {}
+        if fits:
+            columns |= earlier.answers.columns
+            statuses |= earlier.answers.statuses
         if _without_numbers(name) == _without_numbers(file.name) and (fits or grid is None):
             settings |= earlier.answers.settings
     context = file.context
@@ -189,12 +193,14 @@ def _answers(file: InputFile, grid: Grid | None, located: FileMapping | None = N
     settings |= {key: value for key in _ANSWERING if (value := getattr(context, key))}
     if located:
         given |= located.roles
+        statuses |= located.statuses
         settings |= {"statistic": located.statistic} if located.statistic else {}
         if texts := [value.text for value in values_of(located.problem) if value.text]:
             settings["problem"] = " ".join(texts)
         given |= dict.fromkeys(fields_of(located.problem), "problem")
     # The first answer that names a field counts.
-    return Answers(given | {name: role for name, role in columns.items() if name not in given}, settings)
+    columns = given | {name: role for name, role in columns.items() if name not in given}
+    return Answers(columns, settings, statuses | word_meanings(context.statuses))
 
 
 def _precedents(file: InputFile) -> Iterator[tuple[str, Selected]]:
@@ -216,6 +222,7 @@ def _inherited(file: InputFile, grid: Grid) -> Selected | None:
         return None
     with suppress(InputError):
         mapping = fit(last[0].fields, grid, file.warn)
+        mapping = replace(mapping, statuses=mapping.statuses | word_meanings(file.context.statuses))
         return replace(
             last[0], fields=mapping, header_line=grid.header_line, more=[], facts=facts_of(mapping, grid)
         )
@@ -261,6 +268,7 @@ def _selected(file: InputFile, source: str, mapping: FileMapping, found: LookedU
             mapping = replace(mapping, problem=FieldOrText(text=said))
         elif file.context.problem and fields_of(mapping.problem):
             warnings.append(f"problem={said} is not applied to rows that state their own.")
+    mapping = replace(mapping, statuses=mapping.statuses | found.answers.statuses)
     facts = facts_of(mapping, grid, merges_repeats=found.merges_repeats)
     return Selected(source, mapping, grid.header_line, warnings, [], facts, header_of(grid), found.answers)
 
@@ -304,7 +312,8 @@ def _of_tables_that_fit(file: InputFile, mapping: FileMapping, tables: list[Docu
 
 def _fitted(file: InputFile, mapping: FileMapping) -> list[Selected]:
     grid, selected = grid_for(file, mapping), []
-    said = Answers(settings={"problem": file.context.problem} if file.context.problem else {})
+    settings = {"problem": file.context.problem} if file.context.problem else {}
+    said = Answers(settings=settings, statuses=word_meanings(file.context.statuses))
     for each in for_each_column(mapping, grid):
         found = LookedUp(grid, warnings=[shift_doubt(grid)] if grid.unreached else [], answers=said)
         found.mappings = [msgspec.to_builtins(fitted := fit(each, grid, found.warnings.append))]

@@ -1,7 +1,7 @@
 """Whether a field's cells look like verdicts. That confirms what its name says, or leads to a question."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.plain_table.cells import (
@@ -11,15 +11,16 @@ from pipeline.readers.plain_table.cells import (
     MISMATCHES,
     PASSES,
     SKIPS,
-    STATUSES,
     TRUE,
+    UNKNOWN,
     VerdictField,
     truth_in,
     verdict_in,
+    verdict_under,
     verdict_word,
 )
 from pipeline.readers.plain_table.look_up.vocabulary import WORDS
-from pipeline.records.observation import Status
+from pipeline.records.observation import STATUSES, Status
 
 _FAILURE_WORD = re.compile(
     r"(^|_)(fail(s|ed|ure)?|[a-z]*error|crash(ed)?|oom|timeout|timed_out|incorrect|wrong|mismatch)(_|$)"
@@ -71,6 +72,12 @@ def may_be_verdicts(cells: Iterable[str]) -> bool:
 def all_pass(key: str, cells: Iterable[str]) -> bool:
     field = verdict_field(key)
     return all(verdict_word(cell) not in SKIPS and verdict_in(field, cell) == Status.PASSED for cell in cells)
+
+
+def unknown_words(key: str, cells: Iterable[str], statuses: Mapping[str, str]) -> list[str]:
+    """The cells of a verdict that neither the vocabulary nor `statuses` gives a meaning."""
+    field, judged = verdict_field(key), (cell for cell in cells if verdict_word(cell) not in SKIPS)
+    return [cell for cell in judged if verdict_under(statuses, field, cell) == UNKNOWN]
 
 
 def _is_a_verdict(word: str) -> bool:
