@@ -5,8 +5,10 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from cyclopts import App, Group
@@ -108,6 +110,9 @@ def console() -> int:
     """The entry point of `kledger`: `main`, with garbage collection tuned for a short process."""
     # Importing Dagster and Arrow makes many objects and no garbage, so frequent collections only cost time.
     gc.set_threshold(200_000)
+    # Python imports from the script's folder first, where another package may have put a `jsonpath.py`.
+    with suppress(ValueError):
+        sys.path.remove(str(Path(sys.argv[0]).resolve().parent))
     status = main()
     gc.freeze()
     return status

@@ -15,6 +15,14 @@ def test_help_imports_nothing_heavy():
     assert heavy & set(loaded.split()) == set()
 
 
+def test_a_script_beside_kledger_hides_no_library(ledger):
+    ledger.write("bin/jsonpath.py", "")
+    script = ledger.write("bin/kledger", "from pipeline.cli.main import console\nraise SystemExit(console())")
+    results = ledger.write("lab/times.json", {"rows": [{"op": "scan", "n": n, "mean_ms": n} for n in (1, 2)]})
+    subprocess.run([sys.executable, script, "ingest", results, "--store", ledger.store], check=True)
+    assert len(ledger.table()) == 2
+
+
 @pytest.mark.parametrize("arguments", [[], ["nonsense"], ["ingest"], ["verify", "--workers", "0"]])
 def test_wrong_usage_exits_2(arguments, capsys):
     assert main(arguments) == 2
