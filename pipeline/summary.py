@@ -25,6 +25,11 @@ class Summary:
         return sum(file.added for file in self.files)
 
     @property
+    def failed(self) -> int:
+        """Added runs that did not pass, and so have no time."""
+        return sum(file.failed for file in self.files)
+
+    @property
     def known(self) -> int:
         """Entries that the store already held."""
         return sum(file.known for file in self.files)
@@ -91,6 +96,7 @@ class Summary:
     def to_json(self) -> dict[str, Any]:
         return {
             "added": self.added,
+            "failed": self.failed,
             "known": self.known,
             "picks": self.picks,
             "replaced": self.replaced,

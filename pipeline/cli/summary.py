@@ -66,6 +66,8 @@ def print_summary(summary: "Summary", as_json: bool, *, list_files: bool = True)
             say(f"{counted(added, 'run')} added to collection {name}")
         say()
     say(f"Runs added:     {summary.added:,}")
+    if summary.failed:
+        say(f"Of them failed: {summary.failed:,}")
     if summary.replaced:
         say(f"Runs replaced:  {summary.replaced:,}")
     if summary.picks:

@@ -195,7 +195,8 @@ def _as_update(outcome: Outcome, gone: Mapping[str, int]) -> Outcome:
     ]
     added = outcome.added - unchanged
     flags = Counter({flag: min(count, added) for flag, count in outcome.flags.items() if added})
-    return replace(outcome, added=added, known=outcome.known + unchanged, withdrawn=withdrawn, flags=flags)
+    known, failed = outcome.known + unchanged, min(outcome.failed, added)
+    return replace(outcome, added=added, failed=failed, known=known, withdrawn=withdrawn, flags=flags)
 
 
 def _refused_if_empty(change: Change, converted: Converted) -> Converted:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import UsageError
-from pipeline.records.observation import Pick, Reject
+from pipeline.records.observation import Pick, Reject, Status
 from pipeline.store.blobs import Content
 from pipeline.store.receipts import Input
 
@@ -99,6 +99,7 @@ class Outcome:
     format: str | None = None
     collection: str | None = None
     added: int = 0
+    failed: int = 0  # of the added runs
     known: int = 0
     picks: int = 0
     rejects: list[Reject] = field(default_factory=list)
@@ -131,5 +132,6 @@ class Outcome:
         if len(rows.rejects) and not self.error:
             self.rejects += map(Reject, *(rows.rejects[name].to_pylist() for name in Reject._fields))
         if len(new_runs):
+            self.failed += pc.sum(pc.not_equal(new_runs["status"], Status.PASSED)).as_py()
             flags = pc.value_counts(pc.list_flatten(new_runs["flags"])).to_pylist()
             self.flags.update({each["values"]: each["counts"] for each in flags})

@@ -80,11 +80,17 @@ def test_a_question_that_fits_nothing_is_told_what_would(filled, arguments, stat
     assert (result.status, words in result.err) == (status, True), result.err
 
 
+def test_runs_that_lack_a_size_of_the_operation_are_counted(filled):
+    filled.ingest(filled.write("mine/d.csv", "op,kernel,m,n,mean_us\nmatmul,a,64,64,9\nsoftmax,a,1,1,9\n"))
+    assert "Left out: 1 run of mine whose work is unclear." in filled.cli(*ASK).out
+    assert "it lacks k" in filled.cli("best", "--of", "mine").out
+
+
 def test_many_shapes_are_not_ranked_as_one(ledger):
     ledger.ingest(
         ledger.write(
             "lab/a.csv",
-            HEADER + "".join(row("k", 500, m=m).replace("4096,500", f"{m},500") for m in range(1, 20)),
+            HEADER + "".join(row("k", 500, m=m).replace("4096,500", f"{m},500") for m in range(2, 19)),
         )
     )
     result = ledger.cli("best", "gemm")

@@ -24,6 +24,10 @@ def parameters(ledger):
     [
         ("kernel,time_us,bw\nadd,1,116.58\nadd,2,58.29\n", "time the same work"),
         ("op,n,chunk,mean_ms\nscan,64,16,1\nscan,64,32,2\n", "chunk   16, 32"),
+        ("case,mean_ms,n\nsmall,1,8\nlong,2,64\n", "case   small, long"),
+        ("workload,impl,mean_ms\nsmall,a,1\nlong,a,2\n", "workload   small, long"),
+        ("op,n,compile_p50_ms,candidate_p50_ms\nadd,8,6,4\n", "compile_p50_ms   6"),
+        ("op,batch,n,mean_ms\nadd,0,8,1\nadd,1,8,2\nadd,2,8,3\n", "batch   0, 1, 2"),
         ("kernel,n,N,time_us\nadd,1,2,3\n", 'two columns "n" and "N"'),
         ("problem,elapsed_s,output_tokens\ndecode,12,5100\n", "duration of a job"),
         ("problem,elapsed_s\ndecode,7200\n", "duration of a job"),
@@ -79,9 +83,9 @@ def test_a_named_verdict_wins_over_a_guessed_one(ledger, cell):
     assert (column(ledger, "latency_ns"), parameters(ledger)) == ([1e6], [{}])
 
 
-@pytest.mark.parametrize("name", ["correct", "status"])
-def test_an_empty_verdict_is_unchecked(ledger, name):
-    ingest(ledger, f"kernel,{name},mean_ms\nadd,,1\nmul,pass,1\n")
+@pytest.mark.parametrize(("name", "passed"), [("correct", "pass"), ("status", "pass"), ("mismatches", 0)])
+def test_an_empty_verdict_is_unchecked(ledger, name, passed):
+    ingest(ledger, f"kernel,{name},mean_ms\nadd,,1\nmul,{passed},1\n")
     assert ["unchecked" in flags for flags in column(ledger, "flags")] == [True, False]
 
 

@@ -88,7 +88,7 @@ def test_a_whole_number_above_the_rows_is_asked_about_but_not_the_machine(ledger
 def test_one_message_has_every_question(ledger):
     result = ledger.cli("ingest", ledger.write("monday.csv", "version,lanes,time\nv1,4,2\nv2,4,1\n"))
     lines = result.err.splitlines()
-    assert lines[0].endswith("monday.csv: say what these columns are, as in --column version=implementation")
+    assert lines[0].endswith("monday.csv: say what these columns are, as in --column version=ROLE")
     assert lines[1:3] == ["  version   v1, v2", "  lanes     4"]
     assert ("--set problem=" in result.err, "--set unit=" in result.err, result.status) == (True, True, 1)
 

@@ -97,3 +97,14 @@ def test_after_an_upgrade_replace_and_erase_take_private_text_out_of_the_runs(le
     assert ledger.cli("remove", "--collection", "env", "--erase").status == 0
     assert held(ledger, "problem") == [("plain",), ("~/k.py",)]
     assert [trace for trace in traces(ledger.store) if PASSWORD in trace] == []
+
+
+def test_no_snapshot_is_made_of_a_collection_whose_stored_name_holds_a_credential(ledger, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("pipeline.records.context.name_without_private", str)
+        ledger.ingest(ledger.write("a/times.csv", "op,mean_ms\nadd,1\n"), collection=TOKEN)
+    ledger.ingest(ledger.write("lab/times.csv", "op,mean_ms\nadd,2\n"))
+    refused = ledger.cli("snapshot", "v1")
+    assert (refused.status, "holds a credential" in refused.err) == (1, True)
+    assert ledger.cli("snapshot", "v1", "--collection", "lab").status == 0
+    assert traces(ledger.store / "snapshots") == []

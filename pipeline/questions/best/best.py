@@ -11,7 +11,7 @@ from pipeline.catalogue.flags import UNCREDITED_FLAGS
 from pipeline.catalogue.operations import operations
 from pipeline.errors import UsageError
 from pipeline.questions.best.estimates import Nearby, nearby
-from pipeline.questions.best.finding import Matches, Search
+from pipeline.questions.best.finding import Matches, Search, undescribed
 from pipeline.questions.best.ranking import (
     RATES,
     distinguishing_names,
@@ -42,7 +42,7 @@ from pipeline.render.answer import (
     more,
 )
 from pipeline.render.charts import Axis
-from pipeline.render.wording import duration, shortened, three_digits, time_unit
+from pipeline.render.wording import counted, duration, shortened, three_digits, time_unit
 
 _MOST_SHAPES = 8
 _MOST_RUNS = 50_000
@@ -108,6 +108,7 @@ class Best(Answer):
                     f"{', '.join(free.columns) or 'none'}."
                 )
         self._along, self._rows = along, ranked(runs)
+        self._undescribed = undescribed(source, found.operation)
         self._nearby = (
             nearby(source, found)
             if self._rows.is_empty() and found.sizes
@@ -148,9 +149,13 @@ class Best(Answer):
         ] * self._rows.is_empty()
 
     def blocks(self, everything: bool = False) -> list[Block]:
-        if self._rows.is_empty():
-            return list(self._of_neighbours(everything))
-        return list(self._of_curves(everything) if self._along else self._of_rankings(everything))
+        of_runs = self._of_curves if self._along else self._of_rankings
+        shown = self._of_neighbours if self._rows.is_empty() else of_runs
+        left_out = [
+            f"Left out: {counted(runs, 'run')} of {name} whose work is unclear. best --of {name} says why."
+            for name, runs in self._undescribed.items()
+        ]
+        return [*shown(everything), left_out]
 
     def _of_rankings(self, everything: bool) -> Iterator[Block]:
         rankings = self._rows.partition_by("ranking")

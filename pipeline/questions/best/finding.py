@@ -1,6 +1,7 @@
 """Finds the runs that `best` is asked about. An operation may have the catalogue's name or its source's."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -96,6 +97,18 @@ class Matches:
     @property
     def exact(self) -> pl.LazyFrame:
         return self.runs.filter(True, *(value == wanted for value, wanted in self.sizes.values()))
+
+
+def undescribed(source: RunSource, operation: str | None) -> dict[str, int]:
+    """By collection, how many of one's own runs name this operation of the catalogue, but do not fit it."""
+    if operation is None:
+        return {}
+    runs = source.runs(source.collections.keys() - source.public, [OTHER])
+    counts = runs.group_by("collection", "problem").len().sort("collection").collect()
+    found = Counter[str]()
+    for collection, problem, count in counts.rows():
+        found[collection] += count * (operation in match_rules(None, problem).recipe.operations)
+    return +found
 
 
 def _meaning(source: RunSource, name: str | None) -> tuple[list[str] | None, pl.Expr, str | None]:

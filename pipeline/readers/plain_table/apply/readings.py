@@ -83,7 +83,7 @@ def _verdicts(
             unchecked = True
         elif verdict:
             found.append(verdict)
-        elif not column.names_failures:
+        elif column.judges_output or not column.names_failures:
             silent.append(column)
     return found, unchecked or any(not found or each.judges_output for each in silent)
 

@@ -236,6 +236,12 @@ def _look_measured(cells: list[str], key: str) -> bool:
     )
 
 
+def _count_up(cells: list[str]) -> bool:
+    """Whether they are 0, 1, 2 and so on, or 1, 2, 3, 4 and so on."""
+    start = int(cells[0] == "1")
+    return len(cells) > start + 2 and cells == [str(start + step) for step in range(len(cells))]
+
+
 def _holds_a_version(field: TableField) -> bool:
     """In a table of one row, `triton` with 3.1 may be a time."""
     is_repeated = len(field.cells) == 1 and (field.is_outer or field.grid.size > 1)
@@ -271,6 +277,8 @@ def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
         and _look_measured(first, field.key)
     ):
         return "ambiguous"  # `t` may be a time
+    if role == "parameter" and _count_up(first):
+        return "ambiguous"  # `batch` may number repeats
     if role == "row_number":
         is_index = field.name != UNNAMED or (field.is_whole and field.cells[0] in ("0", "1"))
         return IGNORE if field.is_whole and is_index else None

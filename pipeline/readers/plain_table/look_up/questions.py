@@ -13,7 +13,7 @@ from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.plain_table.load.grid import Grid
 
 COLUMN = "column"
-ROLES_LISTED = "problem, implementation, parameter, verdict, label, metric, detail, ignore"
+ROLES_LISTED = "problem, implementation, parameter, verdict, label, count, sample, metric, detail, ignore"
 ARE_TIMES, MAY_BE_TIMES = "times", "may be times"
 
 _MARKS = {"@key": "the key above the rows", "@heading": "the heading above the rows", "^.": "above the rows"}
@@ -57,7 +57,6 @@ class OpenQuestion(NamedTuple):
     field: str | None = None
     values: Sequence[str] = ()  # a few of the field's
     reason: str = "ambiguous_column"  # of the refusal
-    example: str = ""  # a role that would answer it
 
 
 @dataclass
@@ -73,13 +72,11 @@ class LookedUp:
     merges_repeats: bool = True
     answers: Answers = field(default_factory=Answers)
 
-    def ask_of(self, name: str, doubt: str = "", example: str = "implementation") -> None:
+    def ask_of(self, name: str, doubt: str = "") -> None:
         doubt = doubt or next((meaning for mark, meaning in _MARKS.items() if mark in name), "")
         if all(each.field != name for each in self.questions):
             values = [cell for cell in self.grid.distinct(name) if cell][:_VALUES_SHOWN]
-            self.questions.append(
-                OpenQuestion(COLUMN, doubt, name, [_shown(cell, 24) for cell in values], example=example)
-            )
+            self.questions.append(OpenQuestion(COLUMN, doubt, name, [_shown(cell, 24) for cell in values]))
 
 
 def refusal(questions: Sequence[OpenQuestion], hints: Sequence[str]) -> InputError:
@@ -88,7 +85,7 @@ def refusal(questions: Sequence[OpenQuestion], hints: Sequence[str]) -> InputErr
     lines = []
     if columns:
         names = [_shown(name, 60) for name in columns]
-        example = f"{names[0]}={next(iter(columns.values())).example}"
+        example = f"{names[0]}=ROLE"
         quoted = example if re.fullmatch(r"[\w=@.-]+", example) else f"'{example}'"
         lines.append(f"say what these columns are, as in --column {quoted}")
         for name, each in list(zip(names, columns.values(), strict=True))[:_QUESTIONS_SHOWN]:

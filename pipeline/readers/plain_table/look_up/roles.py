@@ -113,9 +113,7 @@ class _Roles:
             field.answer(answer)
         else:
             field.role = "asked"
-            is_size = field.is_whole or field.holds_shapes or field.is_true_or_false
-            likely = "verdict" if verdict_words.are_verdict_words(field.cells) else "implementation"
-            self._found.ask_of(field.name, doubt, "parameter" if is_size else likely)
+            self._found.ask_of(field.name, doubt)
 
     def _ask_about_twins(self) -> None:
         first: dict[str, TableField] = {}

@@ -126,9 +126,7 @@ def _by_statistic(subject: str, fields: list[TableField], found: LookedUp) -> Ti
         elif not each.first_cells or (first.is_answered and not each.is_answered):
             each.role = "metric"
         else:
-            found.ask_of(
-                each.name, f'"{first.name}" also gives the {each.time.statistic}: make one a metric', "metric"
-            )
+            found.ask_of(each.name, f'"{first.name}" also gives the {each.time.statistic}: make one a metric')
     timing.fields = dict(sorted(timing.fields.items(), key=lambda item: fields.index(item[1])))
     return timing
 
@@ -156,8 +154,8 @@ def _is_a_run(timing: TimeFields, subjects: Collection[str], fields: Fields, fou
     }
     if vocabulary.is_implementation(whose) and (whose in _REFERENCES or BASELINES.isdisjoint(of_rows)):
         return True
-    may_be_torch_compile = whose == "compile" and any("eager" in each for each in subjects)
-    if not WORDS["times.no_run"].isdisjoint(words) and not may_be_torch_compile:
+    may_be_a_run = whose in WORDS["times.may_be_runs"] and not fields.are_usual
+    if not WORDS["times.no_run"].isdisjoint(words) and not may_be_a_run:
         return False
     if answer := found.answers.columns.get("*"):
         timing.lead.answer(answer)
@@ -259,9 +257,7 @@ def time_keys(
             set(map(Unit.parse, unit_field.cells)) if unit_field and not unit_field.is_answered else set()
         )
         if unit_field and None not in stated and not stated <= units:
-            found.ask_of(
-                unit_field.name, (f'"{lead.name}" states another unit: ignore this, or rename that'), IGNORE
-            )
+            found.ask_of(unit_field.name, f'"{lead.name}" states another unit: ignore this, or rename that')
         return keys | ({"unit": str(*units)} if len(units) == 1 else {})
     if unit_field:
         return keys | {"unit": {"field": unit_field.name}}
@@ -282,9 +278,7 @@ def _doubt_a_job(timing: TimeFields, unit: Unit | None, found: LookedUp) -> None
     of_a_job = any(not WORDS["tables.jobs"].isdisjoint(grid.key(name).split("_")) for name in grid.names)
     is_long = grid.delimiter != ";" and times and median(times) * unit.scale >= _LONGEST_KERNEL_NS
     if is_long or (is_elapsed and of_a_job):
-        found.ask_of(
-            lead.name, "may be the duration of a job: time if it is a kernel's, else metric", "metric"
-        )
+        found.ask_of(lead.name, "may be the duration of a job: time if it is a kernel's, else metric")
 
 
 def verdicts_about(
@@ -310,7 +304,7 @@ def verdicts_about(
             found.ask_of(each.name, f"{each.called} is none of {', '.join(sorted(names))}")
         elif not whose and len(candidates) > 1 and not each.is_answered and _has_failures(each):
             choices = " or ".join(f"{each.role}:{name}" for name in sorted(candidates) if name)
-            found.ask_of(each.name, f"about which times? {choices}, or {each.role} for all", str(each.role))
+            found.ask_of(each.name, f"about which times? {choices}, or {each.role} for all")
         if whose == own if whose else not (timing.is_baseline and candidates):
             about.append(each.name)
     return about
