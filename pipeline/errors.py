@@ -13,6 +13,7 @@ class UsageError(LedgerError):
 
 
 # Ends the error that lists a table's open questions, which is the only error of several lines.
+REFUSAL_LENGTH = 20_000  # room for all of a table's open questions
 TO_KEEP_ANSWERS = (
     "In Python the answers are columns= and settings=. To keep them in a file, run kledger inspect."
 )

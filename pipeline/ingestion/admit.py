@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline import readers
-from pipeline.errors import InputError
+from pipeline.errors import REFUSAL_LENGTH, InputError
 from pipeline.readers import blaming_the_file, kernelbench_upstream, table
 from pipeline.readers.file import MAPPING, InputFile, Surroundings
 from pipeline.readers.parsing import json_lines, json_text
@@ -69,7 +69,7 @@ def attachment_digests(attachments: Mapping[str, bytes]) -> dict[str, str]:
 
 def refuse(file: SourceFile, error: InputError) -> Input:
     """An input that only records why a file was refused. The file itself is not kept."""
-    refusal = Refusal(error.reason, storable(str(error)))
+    refusal = Refusal(error.reason, storable(str(error), REFUSAL_LENGTH))
     return identified(
         Input("", file.digest, file.origin, file.name, None, None, Context(), refusal=refusal),
         file.collection,

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from pipeline.catalogue import sweeps
 from pipeline.catalogue.describing import describe
-from pipeline.errors import InputError, StoreError
+from pipeline.errors import REFUSAL_LENGTH, InputError, StoreError
 from pipeline.ingestion.tabulate import tabulate
 from pipeline.readers import blaming_the_file, readers
 from pipeline.readers.file import InputFile
@@ -283,7 +283,7 @@ def _read(source: Input, content: Content, builder: Builder) -> tuple[ParsedInpu
             parts = _take(readers()[source.format].read(file), parsed)
         parsed.warnings, parsed.read_as = [*file.warnings, *parsed.warnings], file.read_as
     except InputError as error:
-        parsed = ParsedInput(source, error=storable(str(error)), builder=builder)
+        parsed = ParsedInput(source, error=storable(str(error), REFUSAL_LENGTH), builder=builder)
         parts = [Reject("", error.reason, str(error))]
     return parsed, parts
 

@@ -405,3 +405,11 @@ def test_any_layout_of_kernelbench_results_can_be_scored(ledger):
 def test_a_shared_case_takes_at_most_one_line_of_answers(ledger, case, flags, expected):
     assert ledger.cli("ingest", shared(f"cases/{case}"), *flags.split()).status == 0
     assert expected <= set(runs(ledger, "problem", "implementation"))
+
+
+def test_a_long_list_of_questions_is_printed_whole_with_a_line_each(ledger):
+    names = [f"a_rather_long_name_of_knob_{letter}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]
+    path = ledger.write("lab/times.csv", f"op,mean_ms,{','.join(names)}\nadd,1{',123456' * len(names)}\n")
+    lines = ledger.cli("ingest", path).err.splitlines()
+    assert [line.split()[0] for line in lines[1 : len(names) + 1]] == names
+    assert lines[-1].endswith("run kledger inspect.")

@@ -28,6 +28,12 @@ def test_unknown_words_are_asked_about(ledger, content, words):
     assert (file.added, words in file.error, "--set 'statuses=" in file.error) == (0, True, True)
 
 
+@pytest.mark.parametrize("word", ["measured", "Reference"])
+def test_a_word_that_only_says_that_it_ran_is_unchecked(ledger, word):
+    ingest(ledger, f"kernel,status,mean_ms\nadd,{word},1\n")
+    assert [(run["status"], "unchecked" in run["flags"]) for run in ledger.rows()] == [("passed", True)]
+
+
 @pytest.mark.parametrize("statuses", [MEANINGS, "KEEP:passed, *:incorrect_numerical"])
 def test_one_setting_answers(ledger, statuses):
     ingest(ledger, statuses=statuses)

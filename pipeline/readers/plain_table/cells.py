@@ -33,6 +33,20 @@ PASSES = frozenset(
 MILD_PASSES = frozenset(("valid", "good", "match", "matched", "verified"))
 FAILS = frozenset(("fail", "failed", "failure", "not_ok", "nok", "bad"))
 MISMATCHES = frozenset(("incorrect", "wrong", "mismatch", "wrong_answer", "invalid"))
+# These say that it ran, and nothing of its output.
+_UNJUDGED = frozenset(
+    (
+        UNCHECKED,
+        "unverified",
+        "not_checked",
+        "measured",
+        "timed",
+        "complete",
+        "finished",
+        "reference",
+        "baseline",
+    )
+)
 SKIPS = frozenset(("skip", "skipped", "unsupported"))
 _TICKS = dict.fromkeys("\u2713\u2714\u2705", "pass") | dict.fromkeys("\u2717\u2718\u274c", "fail")
 
@@ -106,8 +120,10 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
     word = verdict_word(cell)
     if not word:
         return None
-    if word in STATUSES or word == UNCHECKED:
+    if word in STATUSES:
         return word
+    if word in _UNJUDGED:
+        return UNCHECKED
     if (truth := truth_in(field, word)) is not None:
         return Status.PASSED if truth != field.names_failures else field.of_a_truth or field.failure
     if word in PASSES | MILD_PASSES:
