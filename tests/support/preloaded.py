@@ -13,7 +13,7 @@ _LEFT_OUT = ("pipeline.__main__", "pipeline.definitions", "pipeline.orchestratio
 gc.disable()
 own = (module.name for module in pkgutil.walk_packages(pipeline.__path__, "pipeline."))
 for name in ["torch", "dagster", *(name for name in own if not name.startswith(_LEFT_OUT))]:
-    with suppress(ModuleNotFoundError):  # an extra that is not installed
+    with suppress(ModuleNotFoundError, pipeline.LedgerError):  # an extra that is not installed
         import_module(name)
 gc.freeze()
 gc.enable()
