@@ -90,7 +90,7 @@ def test_many_shapes_are_not_ranked_as_one(ledger):
     ledger.ingest(
         ledger.write(
             "lab/a.csv",
-            HEADER + "".join(row("k", 500, m=m).replace("4096,500", f"{m},500") for m in range(2, 19)),
+            HEADER + "".join(row("k", 500, m=m).replace("4096,500", f"{m},500") for m in range(1, 20)),
         )
     )
     result = ledger.cli("best", "gemm")

@@ -237,9 +237,9 @@ def _look_measured(cells: list[str], key: str) -> bool:
 
 
 def _count_up(cells: list[str]) -> bool:
-    """Whether they are 0, 1, 2 and so on, or 1, 2, 3, 4 and so on."""
+    """Whether they go up by one from 0 or 1. 1 and 2 alone may be powers of two."""
     start = int(cells[0] == "1")
-    return len(cells) > start + 2 and cells == [str(start + step) for step in range(len(cells))]
+    return len(cells) > start + 1 and cells == [str(start + step) for step in range(len(cells))]
 
 
 def _holds_a_version(field: TableField) -> bool:
@@ -277,8 +277,8 @@ def _as_its_cells_allow(field: TableField, role: str | None) -> str | None:
         and _look_measured(first, field.key)
     ):
         return "ambiguous"  # `t` may be a time
-    if role == "parameter" and _count_up(first):
-        return "ambiguous"  # `batch` may number repeats
+    if field.key in WORDS["tables.may_number_rows"] and _count_up(first):
+        return "ambiguous"
     if role == "row_number":
         is_index = field.name != UNNAMED or (field.is_whole and field.cells[0] in ("0", "1"))
         return IGNORE if field.is_whole and is_index else None
