@@ -1,17 +1,24 @@
-"""Google Benchmark's JSON. A benchmark's repetitions and their aggregates are together one run."""
+"""Google Benchmark's JSON and CSV. A benchmark's repetitions and their aggregates are together one run."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
+from pipeline.errors import InputError
 from pipeline.readers.file import InputFile
+from pipeline.readers.parsing.delimited import column_key, find_header
+from pipeline.readers.parsing.encoding import is_document
 from pipeline.readers.parsing.entries import each, finite, text_field
 from pipeline.readers.parsing.error_text import status_of_error
 from pipeline.readers.parsing.moments import moment_in
+from pipeline.readers.parsing.numbers import Numbers, looks_numeric
 from pipeline.readers.parsing.parameters import key_of, workload_of
+from pipeline.readers.plain_table.load.grid import KeyedRow
+from pipeline.readers.plain_table.load.text_rows import read_grid
 from pipeline.records.observation import (
     Environment,
     Implementation,
@@ -32,6 +39,8 @@ VERSION = 1
 Row = Mapping[str, Any]
 
 _LIST = re.compile(r'"benchmarks"\s*:\s*\[')
+_COLUMNS = frozenset(("name", "iterations", "real_time", "cpu_time", "bytes_per_second", "items_per_second"))
+_TEXTS = ("name", "label", "error_message")
 _SUFFIX = re.compile(r"(.+)_(mean|median|stddev|cv|min|max)")
 _OPTION = re.compile(r"(manual|real|process)_time|(min_time|min_warmup_time|iterations|repeats):.*")
 _ARGUMENT = re.compile(r"(?:(.+):)?(-?\d{1,18})")
@@ -45,27 +54,66 @@ class _Benchmark:
     """Consecutive rows of one name."""
 
     name: Any
-    first: int
-    last: int
+    places: list[int] = field(default_factory=list)  # of its rows
     repetitions: list[Row] = field(default_factory=list)
     aggregates: dict[str, Row] = field(default_factory=dict)
-
-    @property
-    def position(self) -> str:
-        return f"benchmarks[{self.first}{f'-{self.last}' if self.last > self.first else ''}]"
 
 
 def recognise(file: InputFile) -> bool:
     head = file.head
     timed = '"real_time"' in head and '"cpu_time"' in head
     listed = (timed or '"mhz_per_cpu"' in head) and _LIST.search(head) is not None
-    return listed and head.lstrip().startswith("{")
+    return (listed and head.lstrip().startswith("{")) or _is_csv(file)
+
+
+def _is_csv(file: InputFile) -> bool:
+    is_likely = "items_per_second" in file.head.lower() and not is_document(file.name)
+    return is_likely and find_header(file.head, _is_header) is not None
+
+
+def _is_header(names: list[str]) -> bool:
+    return _COLUMNS.issubset(map(column_key, names))
 
 
 def read(file: InputFile) -> Iterator[Item]:
-    rows, context = file.json["benchmarks"], file.json.get("context") or {}
-    if not isinstance(rows, list) or not rows:
-        raise ValueError("its list of benchmarks is empty")
+    if not _is_csv(file):
+        rows = file.json["benchmarks"]
+        if not isinstance(rows, list) or not rows:
+            raise ValueError("its list of benchmarks is empty")
+        return _runs(file, rows, file.json.get("context") or {}, _position_in_json)
+    table = read_grid(file, _is_header, "the columns name and real_time")
+    numbers = table.numbers(table.named(["real_time", "cpu_time"]), file.context.decimal)
+    rows, positions = [], []
+
+    def take(position: str, cells: KeyedRow) -> list[Item]:
+        rows.append(_as_in_json(cells.intact(), numbers))
+        positions.append(position)
+        return []
+
+    if not (rejects := list(each(table.keyed_rows(), take))) and not rows:
+        raise InputError("it has no rows.", "empty")
+    return chain(_runs(file, rows, {}, lambda places: positions[places[0]]) if rows else (), rejects)
+
+
+def _position_in_json(places: list[int]) -> str:
+    return f"benchmarks[{places[0]}{f'-{places[-1]}' if len(places) > 1 else ''}]"
+
+
+def _as_in_json(cells: Mapping[str, str], numbers: Numbers) -> Row:
+    row: dict[str, Any] = {
+        key: numbers.parse(cell) if key not in _TEXTS and looks_numeric(cell) else cell
+        for key, cell in cells.items()
+        if cell
+    }
+    row["error_occurred"] = cells.get("error_occurred", "").lower() == "true"
+    if "error_message" in row and "real_time" not in row and not row["error_occurred"]:
+        row |= {"skipped": True, "skip_message": row["error_message"]}
+    return row
+
+
+def _runs(
+    file: InputFile, rows: list[Any], context: Row, position_of: Callable[[list[int]], str]
+) -> Iterator[Item]:
     if not any(isinstance(row, dict) and "time_unit" in row for row in rows):
         file.context.require_unit("no row has a time_unit.")
     # Google Benchmark records no GPU, but a program can add one to the context.
@@ -101,7 +149,7 @@ def read(file: InputFile) -> Iterator[Item]:
             )
         return made
 
-    return each(((benchmark.position, benchmark) for benchmark in _benchmarks(rows)), observe)
+    return each(((position_of(benchmark.places), benchmark) for benchmark in _benchmarks(rows)), observe)
 
 
 def _benchmarks(rows: list[Any]) -> list[_Benchmark]:
@@ -114,8 +162,8 @@ def _benchmarks(rows: list[Any]) -> list[_Benchmark]:
         if current and (aggregate in current.aggregates if aggregate else _starts_anew(row, current)):
             current = None
         if current is None:
-            found.append(current := _Benchmark(name, index, index))
-        current.last = index
+            found.append(current := _Benchmark(name))
+        current.places.append(index)
         if aggregate:
             current.aggregates[aggregate] = row
         else:
@@ -136,7 +184,7 @@ def _identify(row: Any, names: set[str]) -> tuple[str | None, str | None]:
     if row.get("run_type") == "aggregate" or name.endswith(("_BigO", "_RMS")):
         base, _, suffix = name.rpartition("_")
         return str(row.get("run_name", base)), str(row.get("aggregate_name", suffix))
-    # Old files have no run_type. An aggregate `X_mean` always has an `X_stddev`, unlike a benchmark
+    # CSV and old JSON have no run_type. An aggregate `X_mean` always has an `X_stddev`, unlike a benchmark
     # `BM_mean`.
     if (split := _SUFFIX.fullmatch(name)) and {f"{split[1]}_mean", f"{split[1]}_stddev"} <= names:
         return split[1], split[2]

@@ -123,3 +123,29 @@ def test_a_schema_of_the_format_is_no_result(ledger):
 def test_damaged_files_are_accounted_for(ledger):
     text = json.dumps(report(*REPETITIONS[:2], *AGGREGATES[:2], row(3.0, "BM_b")), indent=1)
     check_mutations(ledger, "out.json", text, "google-benchmark")
+
+
+CSV = f"""Run on (8 X 3000 MHz CPU s)
+name,iterations,real_time,cpu_time,time_unit,bytes_per_second,items_per_second,label,error_occurred,error_message
+"{NAME}_mean",3,12.0,99,us,1e+09,,,,
+"{NAME}_median",3,11.0,99,us,1e+09,,,,
+"{NAME}_stddev",3,2.5,1,us,0,,,,
+"{NAME}_cv",3,0.2,0.01,us,0,,,,
+"BM_broken/8",,,,,,,,true,"out of memory"
+"BM_absent/8",,,,,,,,false,"needs two GPUs"
+"BM_scan/8",70,3.5,4,ms,,,"warm",,
+"""
+
+
+def test_in_csv_a_deviation_is_no_run(ledger):
+    (file,) = ledger.ingest(ledger.write("lab/out.csv", CSV)).files
+    assert sorted(ledger.table().select("problem", "status", "latency_ns", "median_ns", "std_ns").rows()) == [
+        ("BM_broken", "resource_exceeded", None, None, None),
+        ("BM_copy", "passed", 12_000, 11_000, 2_500),
+        ("BM_scan", "passed", 3_500_000, None, None),
+    ]
+    assert [(reject.position, reject.reason) for reject in file.rejects] == [("line 8", "skipped")]
+
+
+def test_damaged_csv_is_accounted_for(ledger):
+    check_mutations(ledger, "out.csv", CSV, "google-benchmark")
