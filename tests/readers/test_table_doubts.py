@@ -28,6 +28,11 @@ def parameters(ledger):
         ("workload,impl,mean_ms\nsmall,a,1\nlong,a,2\n", "workload   small, long"),
         ("op,n,compile_p50_ms,candidate_p50_ms\nadd,8,6,4\n", "compile_p50_ms   6"),
         ("op,batch,n,mean_ms\nadd,0,8,1\nadd,1,8,2\nadd,2,8,3\n", "batch   0, 1, 2"),
+        (
+            "op,impl,bucket,mean_ms\na,k1,short,1\na,k2,short,2\na,k3,long,8\na,k4,long,9\n",
+            "bucket   short, long",
+        ),
+        ("op,name,h,w,mean_us\nconv,c_8x8,8,8,1\nconv,c_9x9,9,9,2\n", "its names may hold sizes"),
         ("kernel,n,N,time_us\nadd,1,2,3\n", 'two columns "n" and "N"'),
         ("problem,elapsed_s,output_tokens\ndecode,12,5100\n", "duration of a job"),
         ("problem,elapsed_s\ndecode,7200\n", "duration of a job"),
@@ -87,6 +92,14 @@ def test_a_named_verdict_wins_over_a_guessed_one(ledger, cell):
 def test_an_empty_verdict_is_unchecked(ledger, name, passed):
     ingest(ledger, f"kernel,{name},mean_ms\nadd,,1\nmul,{passed},1\n")
     assert ["unchecked" in flags for flags in column(ledger, "flags")] == [True, False]
+
+
+def test_the_gpus_time_beside_another_implementations_is_named_however_it_is_spelled(ledger):
+    ingest(ledger, "op,n,CPUTime(ms),GPUTime(ms)\nscan,8,9,1\n", columns={"CPUTime(ms)": "implementation"})
+    assert sorted(ledger.table().select("implementation", "latency_ns").rows()) == [
+        ("cpu", 9e6),
+        ("gpu", 1e6),
+    ]
 
 
 def test_none_is_a_name_where_the_implementation_has_no_other(ledger):

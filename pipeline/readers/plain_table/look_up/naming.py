@@ -90,7 +90,9 @@ def ask_about_sizes_in_names(fields: Fields, found: LookedUp) -> None:
     if fields.are_usual or fields.having("problem_id"):
         return
     for each in fields.having("problem", "kernel", "implementation"):
-        if not each.is_answered and _holds_sizes(each.first_cells, is_alone=not fields.having("parameter")):
+        is_in_one_row = int(found.grid.kinds([each.name]).max(initial=0)) + 1 == found.grid.size
+        names_cases = is_in_one_row or not fields.having("parameter")
+        if not each.is_answered and _holds_sizes(each.first_cells, names_cases):
             doubt = (
                 f"its names may hold sizes. Part them, as in --set 'split={each.name}:{{impl}} n={{n}}', "
                 "or give it a role to keep them whole"
@@ -98,9 +100,9 @@ def ask_about_sizes_in_names(fields: Fields, found: LookedUp) -> None:
             found.ask_of(each.name, doubt)
 
 
-def _holds_sizes(names: list[str], *, is_alone: bool) -> bool:
-    """Whether some names differ only in a size. Beside parameters, only `n=512` counts as one."""
-    size = r"(?<=\w=)\d+" + r"|\d{3,}|\d+x\d+|\d+[kKM]\b" * is_alone
+def _holds_sizes(names: list[str], names_cases: bool) -> bool:
+    """Whether some names differ only in a size. If each was timed on several cases, only `n=512` is one."""
+    size = r"(?<=\w=)\d+" + r"|\d{3,}|\d+x\d+|\d+[kKM]\b" * names_cases
     return len({re.sub(size, "#", name) for name in names}) < len(names)
 
 

@@ -123,5 +123,6 @@ def _is_meant(written: str, name: str, key: str) -> bool:
 
 
 def _shown(text: str, length: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    """A long text loses its middle, as names often differ only in their end."""
+    text, half = " ".join(text.split()), length // 2
+    return text if len(text) <= length else f"{text[:half]}…{text[1 - half :]}"

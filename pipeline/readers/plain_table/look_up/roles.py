@@ -203,6 +203,11 @@ class _Roles:
         self._ask_if_needed(
             [each for each in self._fields.having(None, "setting") if not each.is_fractional], _OF_THE_WORK
         )
+        # Text that recurs may be a class of inputs, even where each row has an implementation of its own.
+        texts = [each for each in self._fields.having(None) if not each.is_numeric and self._recurs(each)]
+        has_problem = "problem" in self._settings or self._fields.having("problem")
+        of_code = ("implementation", "kernel") if has_problem else ("implementation",)
+        self._ask_if_needed(texts, [role for role in _OF_THE_WORK if role not in of_code])
         if self._settings.get("statistic") != "sample":
             # A measured figure differs between repeats too, so only whole numbers and recurring ones count.
             counts = [

@@ -98,7 +98,7 @@ def timings_of(fields: Fields, found: LookedUp) -> list[TimeFields]:
         each for each in timings if each.is_own and not all(other.is_baseline for other in others)
     ):
         own_time.implementation = next(
-            (word for word in own_time.lead.key.split("_") if word in ("cuda", "gpu")), ""
+            (word for word in vocabulary.words_of(own_time.lead.name) if word in ("cuda", "gpu")), ""
         )
     return timings
 
