@@ -14,7 +14,6 @@ def kernels(*names, more=",gflops"):
 @pytest.mark.parametrize(
     ("name", "text", "problems"),
     [
-        ("a.csv", kernels("blend", "mix"), ["blend", "mix"]),
         ("a.csv", kernels("blur_x", "blur_y", more=""), ["blur_x", "blur_y"]),
         ("attention.csv", kernels("softmax", "matmul"), ["softmax", "matmul"]),
         ("softmax.csv", kernels("two_pass", "mine"), ["softmax"] * 2),
@@ -33,6 +32,7 @@ def test_a_problem_is_taken_from_known_names(ledger, name, text, problems):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
+        ("a.csv", kernels("blend", "mix")),
         ("a.csv", kernels("gemm_mine", "gemm_yours")),
         ("a.csv", kernels("kernel1", "kernel2")),
         ("a.csv", kernels("0", "10")),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -107,7 +106,7 @@ def _holds_sizes(names: list[str], names_cases: bool) -> bool:
 
 
 def _names_problems(kernel: TableField, fields: Fields, timings: Sequence[TimeFields]) -> bool:
-    """Whether a column `kernel` has its documented meaning, with no sign that it lists implementations."""
+    """Whether a column `kernel` holds problems. Of unknown names, it does only beside the usual figures."""
     names = kernel.first_cells
     if all(map(vocabulary.problem_named_by, names)) and not fields.having("implementation", "problem"):
         return True
@@ -119,16 +118,10 @@ def _names_problems(kernel: TableField, fields: Fields, timings: Sequence[TimeFi
         return False
     if fields.having("implementation"):
         return True
-    operations = [own for name in names if (own := vocabulary.operations_in(name))]
-    if vocabulary.problem_of_file(kernel.grid.stem) and len(set(operations)) < 2:
-        return False
-    if all(each.is_usual for each in fields.having("metric")):
-        return True  # tables that compare implementations nearly always add rates or errors of their own
-    # `blend_a` beside `blend_b`, or `k1` beside `k2`, may be two ways to do one thing.
-    stems = [{re.sub(r"\d+", "#", word) for word in vocabulary.words_of(name)} for name in names]
-    if any(not one.isdisjoint(other) for kind in (stems, operations) for one, other in combinations(kind, 2)):
-        return False
-    return bool(operations) or len(names) < 2 or all("speedup" not in each.key for each in fields)
+    operations = set(filter(None, map(vocabulary.operations_in, names)))
+    if vocabulary.problem_of_file(kernel.grid.stem):
+        return len(operations) > 1
+    return all(each.is_usual for each in fields.having("metric"))
 
 
 def _problem_by_name(kernel: TableField | None, fields: Fields, found: LookedUp) -> str | None:
