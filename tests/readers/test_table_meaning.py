@@ -175,3 +175,61 @@ def test_ignoring_a_column_that_is_not_there_is_told(ledger):
 def test_a_table_in_which_every_kernel_failed_is_still_a_table(ledger):
     ledger.ingest(ledger.write("r/a.csv", "kernel,mean_ms,status\nadd,,oom\n").parent)
     assert ledger.table()["status"].to_list() == ["resource_exceeded"]
+
+
+@pytest.mark.parametrize("header", ["Iterations (N),GPU Time (s)", "bench_iters,time_s", "loops,exec_time_s"])
+@pytest.mark.parametrize(("statistic", "ns"), [("total", 2e6), ("mean", 2e9)])
+def test_a_plain_time_beside_a_loop_count_is_asked_about(ledger, header, statistic, ns):
+    text = f"op,kernel,n,{header}\nscan,warp,64,1000,2\n"
+    assert "--set statistic=total" in ingest(ledger, text).error
+    ingest(ledger, text, statistic=statistic)
+    assert column(ledger, "latency_ns") == [ns]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "op,n,iters,latency_ms\nscan,64,100,2\n",
+        "op,n,iters,ms_per_iter\nscan,64,100,2\n",
+        "op,n,iters,time_ms,std_ms\nscan,64,100,2,0.1\n",
+        "op,n,trials,time_ms\nscan,64,100,2\n",
+        "op,iterations,time_ms\nscan,100,2\n",
+    ],
+)
+def test_the_time_of_one_call_is_read_at_once_beside_a_count(ledger, text):
+    ingest(ledger, text)
+    assert [(run["latency_ns"], run["samples"]) for run in ledger.rows()] == [(2e6, 100)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"), [({"batch": "sample"}, {}), ({"batch": "ignore"}, {"statistic": "sample"})]
+)
+def test_rows_said_to_be_samples_are_one_run_beside_a_count(ledger, columns, settings):
+    text = "op,n,batch,repetitions,time_ms\nscan,64,0,20,1\nscan,64,1,20,2\nscan,64,2,20,3\n"
+    ingest(ledger, text, columns=columns, **settings)
+    assert [(run["latency_ns"], run["samples"]) for run in ledger.rows()] == [(2e6, 3)]
+
+
+@pytest.mark.parametrize("name", ["buffer_bytes", "bytes"])
+def test_a_number_of_bytes_may_be_the_size_of_the_work(ledger, name):
+    text = f"op,kernel,{name},mean_ms\ncopy,a,4096,1\ncopy,b,4096,2\n"
+    assert f"--column {name}=" in ingest(ledger, text).error
+    ingest(ledger, text, columns={name: "parameter"})
+    assert [json.loads(each) for each in column(ledger, "parameters")] == [{name: 4096}] * 2
+
+
+def test_a_baseline_beside_each_candidate_gives_no_warning(ledger):
+    file = ingest(ledger, "op,kernel,n,mean_ms,ref_ms\nscan,a,64,1,3\nscan,b,64,2,3\n")
+    assert (file.added, list(file.warnings)) == (4, [])
+
+
+def test_a_count_may_be_written_as_times(ledger):
+    ingest(ledger, "op,n,samples,mean_ms\nscan,64,480x,2\n")
+    assert column(ledger, "samples") == [480]
+
+
+def test_a_total_is_divided_by_a_count_above_its_rows(ledger):
+    rows = [{"op": "scan", "n": 64, "total_ms": 200}, {"op": "scan", "n": 128, "total_ms": 400}]
+    path = ledger.write("a.json", {"config": {"warmup_iters": 5, "iters": 100}, "results": rows})
+    (file,) = ledger.ingest(path).files
+    assert (column(ledger, "latency_ns"), "is divided by" in said(file)) == ([2e6, 4e6], True)

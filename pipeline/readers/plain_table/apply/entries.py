@@ -167,7 +167,7 @@ class AppliedMapping:
         merged = sets.starting_at(numbers)
         alone = batch.alive.to_numpy(writable=True)
         alone[list(merged)] = False
-        if mapping.problem_id:  # a reference's time stands beside each of a problem's candidates
+        if len(self._timings) > 1:  # a baseline's time stands beside each of its candidates
             alone &= (
                 (batch.of_timing(lambda timing: timing.keys.role) != "baseline").fill_null(True).to_numpy()
             )

@@ -213,7 +213,7 @@ class CellReader:
 
     def _counts(self, batch: Batch) -> pl.Series:
         def count(cell: str) -> tuple[float | None]:
-            number = None if is_missing(cell) else self._numbers.parse(plain_name(cell))
+            number = None if is_missing(cell) else self._numbers.parse(plain_name(cell).removesuffix("x"))
             return (None if number is None else float(number),)
 
         texts = batch.cells_of_timing(lambda timing: timing.keys.calls or timing.keys.samples)

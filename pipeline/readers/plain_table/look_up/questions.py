@@ -13,7 +13,10 @@ from pipeline.readers.parsing.delimited import column_key
 from pipeline.readers.plain_table.load.grid import Grid
 
 COLUMN = "column"
-ROLES_LISTED = "problem, implementation, parameter, verdict, label, count, sample, metric, detail, ignore"
+ROLES_LISTED = (
+    "problem, implementation, parameter, precision, gpu, "
+    "verdict, label, count, sample, metric, detail, ignore"
+)
 ARE_TIMES, MAY_BE_TIMES = "times", "may be times"
 
 _MARKS = {"@key": "the key above the rows", "@heading": "the heading above the rows", "^.": "above the rows"}

@@ -198,10 +198,21 @@ def take_counts(
     bare = [each for each in timings if each.is_bare]
     totals = WORDS["times.totals"] | WORDS["times.maybe_totals"]
     if statistic != "total" and not any(totals.intersection(each.lead.key.split("_")) for each in bare):
-        # A profiler's mean is over its calls, but one timed call may launch several kernels.
+        may_be_samples = len(bare) == len(timings) and not fields.are_usual
+        is_numbered = statistic is None and bool(fields.having("sample"))
         for each in counts:
-            if each.key in WORDS["counts.launches"] or (bare and each.key in WORDS["counts.calls"]):
+            # A profiler's mean is over its calls, but one timed call may launch several kernels.
+            is_of_kernels = each.key in WORDS["counts.launches"] or (
+                bare and each.key in WORDS["counts.calls"]
+            )
+            # A row that is one sample has no samples of its own.
+            is_sample = statistic == "sample" or (is_numbered and not _counts_a_loop(each))
+            if is_of_kernels or (may_be_samples and is_sample):
                 each.role = "metric"
+    elif not (counts or fields.are_usual):
+        counts = [each for each in fields.having("setting") if _is_a_loop_above(each)]
+        for each in counts:
+            each.role = "count"
     counts = [each for each in counts if each.role == "count"]
     is_of_loop = bool(counts) and _counts_a_loop(counts[0])
     # Beside `fwd_ms` and `bwd_ms`, a total is the sum of the parts of one call.
@@ -209,6 +220,7 @@ def take_counts(
     for timing in bare:
         words = set(timing.lead.key.split("_"))
         is_total = not WORDS["times.totals"].isdisjoint(words)
+        is_doubtful = bool(totals & words) or not (fields.are_usual or _is_of_one_call(timing))
         if statistic != "total" and (has_parts or not words.isdisjoint(("per", "iter", "iteration", "call"))):
             continue
         if counts and (statistic == "total" or (is_total and is_of_loop and len(counts) == 1)):
@@ -220,7 +232,7 @@ def take_counts(
         elif statistic == "total":
             doubt = "statistic=total needs the number of calls. Name its column, as in --column loops=count."
             found.questions.append(OpenQuestion("statistic", doubt))
-        elif statistic in (None, "sample") and counts and (is_total or (is_of_loop and totals & words)):
+        elif statistic in (None, "sample") and counts and (is_total or (is_of_loop and is_doubtful)):
             doubt = (
                 f'"{timing.lead.name}" may be the time of a whole loop. '
                 "Pass --set statistic=total to divide it "
@@ -234,8 +246,20 @@ def take_counts(
         timing.count = next(own, counts[0] if counts else None)
 
 
+def _is_of_one_call(timing: TimeFields) -> bool:
+    """A latency is, and so is a time that has a spread beside it or lists its samples."""
+    return "latenc" in timing.lead.key or len(timing.fields) > 1 or timing.lead.holds_lists
+
+
+def _is_a_loop_above(setting: TableField) -> bool:
+    """Whether it stands above the rows, and says how many calls each of their loops made."""
+    is_count = vocabulary.role_of(setting.name.rpartition(".")[2]) == "count"
+    return setting.is_shared and is_count and _counts_a_loop(setting)
+
+
 def _counts_a_loop(count: TableField) -> bool:
-    return any(count.key in WORDS[f"counts.{kind}"] for kind in ("calls", "launches", "loops"))
+    words = vocabulary.words_of(count.name)
+    return any(not WORDS[f"counts.{kind}"].isdisjoint(words) for kind in ("calls", "launches", "loops"))
 
 
 def _as_a_count(count: TableField) -> tuple[bool, bool, int]:
