@@ -218,3 +218,36 @@ def test_a_verdict_on_one_of_several_outputs_fails_the_run(ledger):
     correctness = {"values": {"passed": True}, "indices": {"passed": False}}
     ingest(ledger, [{"kernel": "top", "mean_ms": 1, "correctness": correctness}], "a.json")
     assert (column(ledger, "status"), parameters(ledger)) == (["incorrect_numerical"], [{}])
+
+
+def test_times_answered_with_different_statistics_are_one_run(ledger):
+    answers = {"Méd(ms)": "mean", "Mín(ms)": "minimum", "Máx(ms)": "maximum"}
+    ingest(ledger, "op,kernel,Méd(ms),Mín(ms),Máx(ms)\nscan,warp,2,1,4\n", columns=answers)
+    (run,) = ledger.rows()
+    assert [run[key] for key in ("implementation", "latency_ns", "min_ns", "max_ns")] == [
+        "warp",
+        2e6,
+        1e6,
+        4e6,
+    ]
+
+
+def test_times_answered_with_one_statistic_are_a_run_each(ledger):
+    ingest(ledger, "op,left_ms,right_ms\nscan,2,1\n", columns={"*_ms": "median"})
+    assert column(ledger, "implementation") == ["left", "right"]
+
+
+def test_a_time_with_unknown_words_is_asked_about_though_one_means_no_run(ledger):
+    file = ingest(ledger, "op,n,mean_ms,index_build_ms,triton_compile_ms\nscan,8,2,1,900\n")
+    assert "index_build_ms" in file.error and "triton_compile_ms" not in file.error
+
+
+def test_an_unread_table_with_two_figures_a_cell_is_named(ledger):
+    text = "| op | mean_ms |\n|-|-|\n| scan | 2 |\n\n| Version | S=128 |\n|-|-|\n| v0 | 0.11 / 40.3 |\n"
+    assert "are not read: 2 (line 5)" in ingest(ledger, text, "a.md").warnings[0]
+
+
+def test_rows_of_different_depths_are_not_offered_as_one_table(ledger):
+    times = {"a": {"mean_ms": 1}, "b": {"mean_ms": 2}}
+    error = ingest(ledger, {"step": {"1": times, "8": times}, "loop": times, "n": 4}, "a.json").error
+    assert "write a mapping for each" in error and " | " not in error

@@ -116,7 +116,7 @@ def test_runs_have_the_time_of_their_receipt(ledger):
 
 def test_each_metric_has_one_standard_unit(ledger):
     for name, column in (("a", "bandwidth_tb_per_s"), ("b", "bandwidth_gb_per_s")):
-        ledger.ingest(ledger.write(f"lab/{name}.csv", f"kernel,mean_ms,{column}\nk{name},1,2\n"))
+        ledger.ingest(ledger.write(f"lab/{name}.csv", f"op,mean_ms,{column}\nk{name},1,2\n"))
     rows = sorted(read(ledger.store, "measurements", "metric, standard_unit, standard_value"))
     assert rows == [("bandwidth", "gb_per_s", 2), ("bandwidth", "gb_per_s", 2000)]
 

@@ -68,6 +68,7 @@ _ROWS_TO_FIND_A_FIGURE = 4
 _ROWS_SEARCHED = 1000
 _LINE_WITH_A_FIGURE = r"^(?P<line>.*\d.*)"
 _AND_THE_PROBLEM = "If no field names the problem, add --set problem=NAME."
+_FRACTION_FIRST = re.compile(r"~?\d+[.,]\d")  # as in `0.31 / 40.2`
 _A_TIME = re.compile(r"\d[.,]\d+ ?(?:[nuµμm]?s|[nuµμm]?sec(?:onds?)?)\b")
 
 
@@ -307,13 +308,15 @@ def _in_document(tables: list[DocumentTable], located: FileMapping) -> list[Look
         LookedUp(tables_grid(alike), {} if is_alone else {"table": numbers_of(alike)})
         for alike in by_header(timed)
     ]
-    if others := [
-        each for each in tables if each not in timed and any(_holds_figures(row) for _, row in each.rows)
-    ]:
+    if others := [each for each in tables if each not in timed and _has_a_figure(each)]:
         found[0].warnings.append(
             f"these tables have figures but name no time, and are not read: {places_of(others)}."
         )
     return found
+
+
+def _has_a_figure(table: DocumentTable) -> bool:
+    return any(_holds_figures(row) or any(map(_FRACTION_FIRST.match, row)) for _, row in table.rows)
 
 
 def _in_json(file: InputFile) -> LookedUp:
@@ -332,10 +335,15 @@ def _in_json(file: InputFile) -> LookedUp:
         found, others = LookedUp(json_grid(file, nested[0].path), {"rows": nested[0].path}), nested[1:]
     if others:
         first = found.locating.get("rows", "$[*]" if file.head.lstrip().startswith("[") else "$")
+        # An answer about `@key` or `^.n` holds for both paths only if their rows lie equally deep.
+        both = (
+            f", or --set 'rows={first} | {others[0].path}' for both."
+            if first.count(".*") == others[0].path.count(".*")
+            else ". To read several, write a mapping for each."
+        )
         doubt = (
             f"it may have more times under {', '.join(each.path for each in others[:10])}. "
-            "Say where its rows are, "
-            f"as in --set 'rows={first}', or --set 'rows={first} | {others[0].path}' for both."
+            f"Say where its rows are, as in --set 'rows={first}'{both}"
         )
         found.questions.append(OpenQuestion("rows", doubt))
     return found

@@ -65,6 +65,7 @@ def timings_of(fields: Fields, found: LookedUp) -> list[TimeFields]:
         for each in [each for each in timed if each.key == BARE and not each.is_answered]:
             each.role = "date"  # beside a column with a unit, a plain `time` is the time of day
             timed.remove(each)
+    _join_answered_statistics(timed)
     answered = Counter(each.time[::2] for each in timed if each.time and each.is_answered)
     by_subject: dict[str, list[TableField]] = {}
     for each in timed:
@@ -101,6 +102,24 @@ def timings_of(fields: Fields, found: LookedUp) -> list[TimeFields]:
             (word for word in vocabulary.words_of(own_time.lead.name) if word in ("cuda", "gpu")), ""
         )
     return timings
+
+
+def _join_answered_statistics(timed: list[TableField]) -> None:
+    """If `mín_ms` alone is answered `minimum`, its unknown word names that statistic, and no other run."""
+    names = [each.time for each in timed if each.time]
+    statistics, subjects = Counter(e.statistic for e in names), Counter(e.subject for e in names)
+    for each in timed:
+        assert each.time
+        statistic, _, subject = each.time
+        is_said = each.is_answered and each.role == BARE and statistic != BARE and not each.called
+        if is_said and statistics[statistic] == subjects[subject] == 1 and not _has_known_words(subject):
+            each.time = each.time._replace(subject="")
+
+
+def _has_known_words(subject: str) -> bool:
+    return any(
+        word in WORDS["times.parts"] or vocabulary.is_implementation(word) for word in subject.split("_")
+    )
 
 
 def _by_statistic(subject: str, fields: list[TableField], found: LookedUp) -> TimeFields:
@@ -155,7 +174,9 @@ def _is_a_run(timing: TimeFields, subjects: Collection[str], fields: Fields, fou
     if vocabulary.is_implementation(whose) and (whose in _REFERENCES or BASELINES.isdisjoint(of_rows)):
         return True
     may_be_a_run = whose in WORDS["times.may_be_runs"] and not fields.are_usual
-    if not WORDS["times.no_run"].isdisjoint(words) and not may_be_a_run:
+    # `triton_compile_ms` is no run, while `index_build_ms` may be another operation.
+    others = [word for word in words if word not in WORDS["times.no_run"]]
+    if len(others) < len(words) and all(map(_has_known_words, others)) and not may_be_a_run:
         return False
     if answer := found.answers.columns.get("*"):
         timing.lead.answer(answer)
