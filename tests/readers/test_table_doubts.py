@@ -251,3 +251,17 @@ def test_rows_of_different_depths_are_not_offered_as_one_table(ledger):
     times = {"a": {"mean_ms": 1}, "b": {"mean_ms": 2}}
     error = ingest(ledger, {"step": {"1": times, "8": times}, "loop": times, "n": 4}, "a.json").error
     assert "write a mapping for each" in error and " | " not in error
+
+
+@pytest.mark.parametrize(
+    ("word", "status"),
+    [
+        ("correctness_failed", "incorrect_numerical"),
+        ("Verification failed", "incorrect_numerical"),
+        ("FAIL (accuracy)", "incorrect_numerical"),
+        ("launch_failed", "runtime_error"),
+    ],
+)
+def test_a_failed_check_of_the_output_is_no_runtime_error(ledger, word, status):
+    ingest(ledger, f"op,mean_ms,status\nscan,2,{word}\n")
+    assert column(ledger, "status") == [status]

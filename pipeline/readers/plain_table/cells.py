@@ -47,6 +47,10 @@ _UNJUDGED = frozenset(
         "baseline",
     )
 )
+_CHECK = (
+    "(correctness|numerics|numerical|accuracy|verify|verification|validation|tolerance|allclose|mismatch)"
+)
+_FAILED_CHECK = re.compile(f"{_CHECK}(_check|_test)?_fail(ed|ure)?|fail(ed|ure)?_{_CHECK}(_check|_test)?")
 SKIPS = frozenset(("skip", "skipped", "unsupported"))
 _TICKS = dict.fromkeys("\u2713\u2714\u2705", "pass") | dict.fromkeys("\u2717\u2718\u274c", "fail")
 
@@ -137,7 +141,8 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
             return None
         raise BadEntry(f"its {field.key} is {cell}: it was not run", "no_measurement")
     if FAILURE.search(cell):
-        return status_of_error(cell) or Status.RUNTIME_ERROR
+        is_of_output = _FAILED_CHECK.fullmatch(word)
+        return status_of_error(cell) or (Status.INCORRECT_NUMERICAL if is_of_output else Status.RUNTIME_ERROR)
     return UNKNOWN
 
 
