@@ -265,3 +265,13 @@ def test_rows_of_different_depths_are_not_offered_as_one_table(ledger):
 def test_a_failed_check_of_the_output_is_no_runtime_error(ledger, word, status):
     ingest(ledger, f"op,mean_ms,status\nscan,2,{word}\n")
     assert column(ledger, "status") == [status]
+
+
+@pytest.mark.parametrize(
+    ("meaning", "statuses", "rejects"), [("skipped", ["passed"], 1), ("timeout", ["passed", "timeout"], 0)]
+)
+def test_a_time_of_minus_one_is_asked_about_where_no_verdict_explains_it(ledger, meaning, statuses, rejects):
+    text = "op,n,cublas_ms,naive_ms\ngemm,64,2,-1.000000\n"
+    assert "--set statuses=-1:skipped" in ingest(ledger, text).error
+    file = ingest(ledger, text, statuses=f"-1:{meaning}")
+    assert (column(ledger, "status"), len(file.rejects)) == (statuses, rejects)

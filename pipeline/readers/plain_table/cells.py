@@ -23,6 +23,7 @@ _SPREAD = re.compile(r"(?P<own>(?<=s))? *\(?(Â?±|\+/-) *[\d.,]+ ?%?(?P<unit> ?
 FAILURE = re.compile(r"fail|err|crash|abort|exception|oom|time[d ]*out|out of memory", re.IGNORECASE)
 
 UNKNOWN = "unknown"  # in place of a status, for a word that may be a pass or a failure
+NO_TIME = "-1"  # in place of a time. `statuses` may say what it means
 
 TRUE = frozenset(("true", "yes", "y", "t"))
 FALSE = frozenset(("false", "no", "n", "f"))

@@ -18,7 +18,7 @@ from pipeline.readers.parsing.numbers import Numbers, is_missing, looks_numeric,
 from pipeline.readers.plain_table import cells
 from pipeline.readers.plain_table.apply.batch import Batch
 from pipeline.readers.plain_table.apply.row_timings import RowTiming
-from pipeline.readers.plain_table.cells import UNKNOWN, VerdictField, verdict_under
+from pipeline.readers.plain_table.cells import NO_TIME, UNKNOWN, VerdictField, verdict_under, verdict_word
 from pipeline.readers.plain_table.mapping import BARE, CENTRES, FileMapping, fields_of
 from pipeline.records.frames import by_row, by_value
 from pipeline.records.observation import ERROR_LENGTH, SKIPPED, UNCHECKED, Status
@@ -157,6 +157,10 @@ class CellReader:
 
         def unusual(cell: str | None, zero_fails: bool) -> tuple[Any, ...]:
             values, unit, failure, listed = cells.CellTimes([]) if cell is None else parse(cell)
+            if failure and verdict_word(str(cell)) == NO_TIME:
+                failure = self._mapping.statuses.get(NO_TIME, failure)
+                if failure in (SKIPPED, UNCHECKED, Status.PASSED):
+                    raise BadEntry(f"its time is {NO_TIME}: it was not timed", "skipped")
             failure = Status.RUNTIME_ERROR if zero_fails and values == [0] else failure
             value = None if listed or not values else float(values[0])
             return value, unit and unit.scale, failure, listed and bool(values)

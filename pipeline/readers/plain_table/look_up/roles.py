@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from pipeline.readers.parsing.delimited import column_key
+from pipeline.readers.plain_table.cells import NO_TIME
 from pipeline.readers.plain_table.load.grid import Indexes
 from pipeline.readers.plain_table.look_up import verdict_words, vocabulary
 from pipeline.readers.plain_table.look_up.fields import (
@@ -78,6 +79,7 @@ class _Roles:
         ask_about_sizes_in_names(fields, found)
         self._ask_about_repeats(timings)
         self._ask_about_verdict_words()
+        self._ask_about_no_time(timings)
         self._doubt_short_rows()
         self._doubt_lists(timings)
         self._doubt_headings_of_a_log(timings)
@@ -301,6 +303,19 @@ class _Roles:
                     "where * is any other. Also: incorrect_numerical, compile_error, unchecked, skipped."
                 )
                 self._found.questions.append(OpenQuestion("statuses", doubt))
+
+    def _ask_about_no_time(self, timings: Sequence[TimeFields]) -> None:
+        """Where no verdict says so, a time of -1 may mark a failure, or a kernel that was not run."""
+        is_said = self._fields.having("verdict", "error") or NO_TIME in self._found.answers.statuses
+        if is_said or self._fields.are_usual or RECORDED in self._context.facts:
+            return
+        leads = (each.lead.name for each in timings)
+        if name := next((each for each in leads if self._grid.matches(each, r"^-1([.,]0+)?$").any()), None):
+            doubt = (
+                f'"{name}" has {NO_TIME} for a time. Pass --set statuses={NO_TIME}:skipped '
+                f"if that was not run, or statuses={NO_TIME}:runtime_error if it failed."
+            )
+            self._found.questions.append(OpenQuestion("statuses", doubt))
 
     def _doubt_short_rows(self) -> None:
         """Rows may end before a column of remarks.
