@@ -1,6 +1,7 @@
 """Where a table may be read unasked, and that no row is lost."""
 
 import json
+import shlex
 
 import pytest
 
@@ -275,3 +276,27 @@ def test_a_time_of_minus_one_is_asked_about_where_no_verdict_explains_it(ledger,
     assert "--set statuses=-1:skipped" in ingest(ledger, text).error
     file = ingest(ledger, text, statuses=f"-1:{meaning}")
     assert (column(ledger, "status"), len(file.rejects)) == (statuses, rejects)
+
+
+@pytest.mark.parametrize("word", ["max_abs_error=0", "no errors", "errors: 0", "0 failed", "OK (err 1e-3)"])
+def test_a_verdict_that_only_mentions_errors_is_asked_about(ledger, word):
+    text = f"op,mean_ms,status\nscan,2,{word}\n"
+    assert "may be passes or failures" in ingest(ledger, text).error
+    ingest(ledger, text, statuses="*:passed")
+    assert column(ledger, "latency_ns") == [2e6]
+
+
+@pytest.mark.parametrize("word", ["FAIL (max_err 0.3)", "CUDA error 700", "error: no kernel image"])
+def test_a_verdict_that_states_an_error_is_a_failure(ledger, word):
+    ingest(ledger, f"op,mean_ms,status\nscan,2,{word}\n")
+    assert column(ledger, "status") == ["runtime_error"]
+
+
+def test_an_exponent_is_no_further_digit(ledger):
+    ingest(ledger, "op,n,mean_ms\ngemm 512³,2¹⁰,2\n")
+    assert (column(ledger, "problem"), parameters(ledger)) == (["gemm 512^3"], [{"n": "2¹⁰"}])
+
+
+def test_the_example_of_an_answer_is_one_word_in_a_shell(ledger):
+    example = ingest(ledger, "op,Ada's size,mean_ms\nscan,4,2\n").error.splitlines()[0].partition("as in ")[2]
+    assert shlex.split(example) == ["--column", "Ada's size=ROLE"]

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
+_EXPONENT = re.compile("(?<=[0-9])(?=[⁻⁰¹²³⁴-⁹])")
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])|[\ufeff\u200b]"
 )
@@ -19,7 +20,8 @@ def uncoloured(text: str) -> str:
 @lru_cache(maxsize=4096)
 def plain_name(text: str) -> str:
     """One spelling for names that look alike, so that a stray space or colour code makes no second GPU."""
-    return " ".join(unicodedata.normalize("NFKC", uncoloured(text)).replace("\0", " ").split())
+    text = _EXPONENT.sub("^", uncoloured(text))  # or 2¹⁰ would become 210
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:

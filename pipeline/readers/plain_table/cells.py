@@ -52,6 +52,11 @@ _CHECK = (
     "(correctness|numerics|numerical|accuracy|verify|verification|validation|tolerance|allclose|mismatch)"
 )
 _FAILED_CHECK = re.compile(f"{_CHECK}(_check|_test)?_fail(ed|ure)?|fail(ed|ure)?_{_CHECK}(_check|_test)?")
+# These name a failure, and may still pass: `no errors`, `errors: 0`, `OK (err 1e-3)`, `max_abs_error=0`.
+_MAY_BE_NO_FAILURE = re.compile(
+    rf"^({'|'.join(PASSES)})_|(^|_)(0|zero|without)_(err|fail)|^no_(err|fail)|(^|_)(err|fail)[a-z]*_0(_|$)"
+    r"|(^|_)(abs|rel|max|mean|absolute|relative|l2)_?err"
+)
 SKIPS = frozenset(("skip", "skipped", "unsupported"))
 _TICKS = dict.fromkeys("\u2713\u2714\u2705", "pass") | dict.fromkeys("\u2717\u2718\u274c", "fail")
 
@@ -141,7 +146,7 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
         if field.judges_output:  # only the check was skipped
             return None
         raise BadEntry(f"its {field.key} is {cell}: it was not run", "no_measurement")
-    if FAILURE.search(cell):
+    if FAILURE.search(cell) and (word.startswith("fail") or not _MAY_BE_NO_FAILURE.search(word)):
         is_of_output = _FAILED_CHECK.fullmatch(word)
         return status_of_error(cell) or (Status.INCORRECT_NUMERICAL if is_of_output else Status.RUNTIME_ERROR)
     return UNKNOWN

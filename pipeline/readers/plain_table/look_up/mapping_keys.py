@@ -137,8 +137,9 @@ def _rates_alone(row: Keys, found: LookedUp) -> list[Keys]:
     """Runs with no latency, for a table that has only rates."""
     if isinstance(row["metrics"], dict):
         return [{"metrics": dict(sorted(row.pop("metrics").items(), key=lambda item: not item[1]))}]
+    which = f"table {found.locating['table']}" if "table" in found.locating else "it"
     doubt = (
-        "it has no column of times, such as mean_ms. Say which one holds them, and in what unit, "
+        f"{which} has no column of times, such as mean_ms. Say which one holds them, and in what unit, "
         "as in --column took=time --set unit=ms."
     )
     found.questions.append(OpenQuestion("time", doubt, reason="malformed"))

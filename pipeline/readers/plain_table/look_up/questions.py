@@ -1,6 +1,6 @@
 """What only the user can say of a table: the questions, the answers, and the message that asks."""
 
-import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -88,8 +88,7 @@ def refusal(questions: Sequence[OpenQuestion], hints: Sequence[str]) -> InputErr
     lines = []
     if columns:
         names = [_shown(name, 60) for name in columns]
-        example = f"{names[0]}=ROLE"
-        quoted = example if re.fullmatch(r"[\w=@.-]+", example) else f"'{example}'"
+        quoted = shlex.quote(f"{names[0]}=ROLE")
         lines.append(f"say what these columns are, as in --column {quoted}")
         for name, each in list(zip(names, columns.values(), strict=True))[:_QUESTIONS_SHOWN]:
             doubt = f"   ({each.doubt})" if each.doubt else ""

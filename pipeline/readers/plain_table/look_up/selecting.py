@@ -63,7 +63,7 @@ class Unanswered(InputError):
         self.tables = tables
         self.questions = list({each[:3]: each for table in tables for each in table.questions}.values())
         numbered = [_numbers_and_heading(each) for each in tables if "table" in each.locating]
-        hint = f"Its tables with times are {'; '.join(numbered)}. --set table=N reads table N alone."
+        hint = f"Its tables with times are {'; '.join(numbered)}. --set table=N,M reads only those."
         error = refusal(self.questions, [hint] * (len(numbered) > 1))
         super().__init__(str(error), error.reason)
 
