@@ -300,3 +300,9 @@ def test_an_exponent_is_no_further_digit(ledger):
 def test_the_example_of_an_answer_is_one_word_in_a_shell(ledger):
     example = ingest(ledger, "op,Ada's size,mean_ms\nscan,4,2\n").error.splitlines()[0].partition("as in ")[2]
     assert shlex.split(example) == ["--column", "Ada's size=ROLE"]
+
+
+def test_calling_unknown_verdicts_unchecked_clears_none_that_mentions_an_error(ledger):
+    text = "op,mean_ms,status\nscan,2,max error exceeded\nsort,3,KEEP\n"
+    ingest(ledger, text, statuses="*:unchecked")
+    assert column(ledger, "status") == ["runtime_error", "passed"]

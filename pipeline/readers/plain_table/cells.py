@@ -147,16 +147,24 @@ def verdict_in(field: VerdictField, cell: str) -> str | None:
             return None
         raise BadEntry(f"its {field.key} is {cell}: it was not run", "no_measurement")
     if FAILURE.search(cell) and (word.startswith("fail") or not _MAY_BE_NO_FAILURE.search(word)):
-        is_of_output = _FAILED_CHECK.fullmatch(word)
-        return status_of_error(cell) or (Status.INCORRECT_NUMERICAL if is_of_output else Status.RUNTIME_ERROR)
+        return _failure_in(cell)
     return UNKNOWN
+
+
+def _failure_in(cell: str) -> str:
+    is_of_output = _FAILED_CHECK.fullmatch(verdict_word(cell))
+    return status_of_error(cell) or (Status.INCORRECT_NUMERICAL if is_of_output else Status.RUNTIME_ERROR)
 
 
 def verdict_under(statuses: Mapping[str, str], field: VerdictField, cell: str) -> str | None:
     """As `verdict_in`, with the meanings of a mapping's own words. `*` stands for all unknown ones."""
     own = {verdict_word(word): status for word, status in statuses.items()}
     verdict = own.get(verdict_word(cell)) or verdict_in(field, cell)
-    return statuses.get("*", UNKNOWN) if verdict == UNKNOWN else verdict
+    if verdict != UNKNOWN:
+        return verdict
+    other = statuses.get("*", UNKNOWN)
+    # An unchecked run passes, and `*:unchecked` does not say that `max error exceeded` did.
+    return _failure_in(cell) if other == UNCHECKED and FAILURE.search(cell) else other
 
 
 def truth_in(field: VerdictField, word: str) -> bool | None:
