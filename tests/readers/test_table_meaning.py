@@ -140,10 +140,20 @@ def test_totals_of_several_loops_are_samples_of_one_call(ledger):
     assert [(run["latency_ns"], run["samples"]) for run in ledger.rows()] == [(13_000, 2)]
 
 
-@pytest.mark.parametrize("header", ["trials,total_ms", "iters,elapsed_ms", "iters,wall_time_ms"])
-@pytest.mark.parametrize(("statistic", "ns"), [("total", 12_000), ("mean", 12e6)])
-def test_a_doubtful_total_is_asked_about(ledger, header, statistic, ns):
-    text = f"kernel,{header}\nsaxpy,1000,12\n"
+@pytest.mark.parametrize(
+    ("text", "statistic", "ns"),
+    [
+        (f"kernel,{header}\nsaxpy,1000,12\n", *answer)
+        for header in ("trials,total_ms", "iters,elapsed_ms", "iters,wall_time_ms")
+        for answer in (("total", 12_000), ("mean", 12e6))
+    ]
+    + [
+        (f"op,kernel,n,{header}\nscan,warp,64,1000,2\n", *answer)
+        for header in ("Iterations (N),GPU Time (s)", "bench_iters,time_s", "loops,exec_time_s")
+        for answer in (("total", 2e6), ("mean", 2e9))
+    ],
+)
+def test_a_doubtful_total_is_asked_about(ledger, text, statistic, ns):
     assert "--set statistic=total" in ingest(ledger, text).error
     ingest(ledger, text, statistic=statistic)
     assert column(ledger, "latency_ns") == [ns]
@@ -175,15 +185,6 @@ def test_ignoring_a_column_that_is_not_there_is_told(ledger):
 def test_a_table_in_which_every_kernel_failed_is_still_a_table(ledger):
     ledger.ingest(ledger.write("r/a.csv", "kernel,mean_ms,status\nadd,,oom\n").parent)
     assert ledger.table()["status"].to_list() == ["resource_exceeded"]
-
-
-@pytest.mark.parametrize("header", ["Iterations (N),GPU Time (s)", "bench_iters,time_s", "loops,exec_time_s"])
-@pytest.mark.parametrize(("statistic", "ns"), [("total", 2e6), ("mean", 2e9)])
-def test_a_plain_time_beside_a_loop_count_is_asked_about(ledger, header, statistic, ns):
-    text = f"op,kernel,n,{header}\nscan,warp,64,1000,2\n"
-    assert "--set statistic=total" in ingest(ledger, text).error
-    ingest(ledger, text, statistic=statistic)
-    assert column(ledger, "latency_ns") == [ns]
 
 
 @pytest.mark.parametrize(

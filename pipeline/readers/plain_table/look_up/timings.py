@@ -24,6 +24,7 @@ _WITH_UNIT = r"(?i)\d\s*[nuµμm]?s(ec|econd)?s?$"
 _LABELLED = re.compile(r"(.*\S) \(\w+\)")  # as Triton heads a provider's column
 _SIZE = re.compile(r"\d+(x\d+)*[kKMG]?(?=[^\d]*$)")  # the last one in a name
 _PASSES = frozenset(("fwd", "bwd", "forward", "backward"))
+_ANY_TOTAL = WORDS["times.totals"] | WORDS["times.maybe_totals"]
 _REFERENCES = frozenset(("baseline", "reference", "ref"))
 
 
@@ -215,33 +216,14 @@ def take_counts(
     timings: Sequence[TimeFields], fields: Fields, statistic: str | None, found: LookedUp
 ) -> None:
     """Gives each timing its count. Marks the totals that it divides, and asks about those that it might."""
-    counts = sorted((e for e in fields if e.role == "count" and not e.called), key=_as_a_count)
-    bare = [each for each in timings if each.is_bare]
-    totals = WORDS["times.totals"] | WORDS["times.maybe_totals"]
-    if statistic != "total" and not any(totals.intersection(each.lead.key.split("_")) for each in bare):
-        may_be_samples = len(bare) == len(timings) and not fields.are_usual
-        is_numbered = statistic is None and bool(fields.having("sample"))
-        for each in counts:
-            # A profiler's mean is over its calls, but one timed call may launch several kernels.
-            is_of_kernels = each.key in WORDS["counts.launches"] or (
-                bare and each.key in WORDS["counts.calls"]
-            )
-            # A row that is one sample has no samples of its own.
-            is_sample = statistic == "sample" or (is_numbered and not _counts_a_loop(each))
-            if is_of_kernels or (may_be_samples and is_sample):
-                each.role = "metric"
-    elif not (counts or fields.are_usual):
-        counts = [each for each in fields.having("setting") if _is_a_loop_above(each)]
-        for each in counts:
-            each.role = "count"
-    counts = [each for each in counts if each.role == "count"]
+    counts = _counts_of_rows(timings, fields, statistic)
     is_of_loop = bool(counts) and _counts_a_loop(counts[0])
     # Beside `fwd_ms` and `bwd_ms`, a total is the sum of the parts of one call.
     has_parts = len(timings) > 1 and any(each.part not in ("", "total") for each in timings)
-    for timing in bare:
+    for timing in (each for each in timings if each.is_bare):
         words = set(timing.lead.key.split("_"))
         is_total = not WORDS["times.totals"].isdisjoint(words)
-        is_doubtful = bool(totals & words) or not (fields.are_usual or _is_of_one_call(timing))
+        is_doubtful = bool(_ANY_TOTAL & words) or not (fields.are_usual or _is_of_one_call(timing))
         if statistic != "total" and (has_parts or not words.isdisjoint(("per", "iter", "iteration", "call"))):
             continue
         if counts and (statistic == "total" or (is_total and is_of_loop and len(counts) == 1)):
@@ -265,6 +247,28 @@ def take_counts(
     for timing in timings:
         own = (each for each in fields.having("count") if each.called == timing.subject)
         timing.count = next(own, counts[0] if counts else None)
+
+
+def _counts_of_rows(timings: Sequence[TimeFields], fields: Fields, statistic: str | None) -> list[TableField]:
+    """The fields that count a row's samples or calls, likeliest first. Other counts become metrics."""
+    counts = sorted((e for e in fields if e.role == "count" and not e.called), key=_as_a_count)
+    bare = [each for each in timings if each.is_bare]
+    if statistic == "total" or any(_ANY_TOTAL.intersection(each.lead.key.split("_")) for each in bare):
+        if not (counts or fields.are_usual):
+            counts = [each for each in fields.having("setting") if _is_a_loop_above(each)]
+            for each in counts:
+                each.role = "count"
+        return counts
+    may_be_samples = len(bare) == len(timings) and not fields.are_usual
+    is_numbered = statistic is None and bool(fields.having("sample"))
+    for each in counts:
+        # A profiler's mean is over its calls, but one timed call may launch several kernels.
+        is_of_kernels = each.key in WORDS["counts.launches"] or (bare and each.key in WORDS["counts.calls"])
+        # A row that is one sample has no samples of its own.
+        is_sample = statistic == "sample" or (is_numbered and not _counts_a_loop(each))
+        if is_of_kernels or (may_be_samples and is_sample):
+            each.role = "metric"
+    return [each for each in counts if each.role == "count"]
 
 
 def _is_of_one_call(timing: TimeFields) -> bool:
