@@ -72,7 +72,9 @@ def measure(scratch, times):
             write(scratch / str(number) / f"{make.__name__}{suffix}", make, rows),
             scratch / f"s{number}",
         )
-        cost, speed = against_the_plain_way(rows, "ingest", path, "--no-bundles", "--store", store)
+        # The number in `tile_512` may be a size, so ingestion asks.
+        answers = ["--column", "kernel=implementation"] * (make is kernels)
+        cost, speed = against_the_plain_way(rows, "ingest", path, *answers, "--no-bundles", "--store", store)
         check_count(store, rows)
         what = f"{path.name}, {rows:,} rows, {path.stat().st_size / 1e6:.0f} MB"
         yield what, f"{speed}, {cost.peak_bytes / 1e9:.2f} GB"
